@@ -1,0 +1,93 @@
+# Every target sets up what it needs, in .venv and build/.
+PYTHON ?= python3
+VENV := .venv
+XLA_VENV := .venv-xla
+BIN := $(CURDIR)/$(VENV)/bin
+# .ci/run turns this on.
+WERROR ?= OFF
+
+export PATH := $(BIN):$(PATH)
+# libtpu and torch_xla ask a cloud metadata server unless told not to.
+export TPU_SKIP_MDS_QUERY := 1
+
+PACKAGE_FILES := pyproject.toml CMakeLists.txt $(shell find cmake csrc python -not -path '*__pycache__*')
+CXX_FILES := $(shell find csrc tests examples -name '*.cc' -o -name '*.h')
+
+.PHONY: demo test test-cpp test-python test-xla lint format bench stress install clean
+.SECONDARY:
+
+demo: install $(VENV)/.group-demo
+	$(BIN)/python examples/train_digits.py
+
+test: test-cpp test-python
+
+test-cpp: $(VENV)/.group-build $(VENV)/.group-test
+	$(call cpp_tests,asan,address$(comma)undefined)
+	$(call cpp_tests,tsan,thread,-R concurrency)
+
+test-python: install $(VENV)/.group-test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# torch_xla needs an older torch, so it has an environment of its own.
+test-xla: $(XLA_VENV)/.installed
+	$(XLA_VENV)/bin/python -m pytest tests/xla $(PYTEST_ARGS)
+
+lint: $(VENV)/.group-build $(VENV)/.group-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: $(VENV)/.group-lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+bench: install $(VENV)/.group-bench
+	$(BIN)/python benchmarks/run_all.py $(BENCH_ARGS)
+
+stress: install $(VENV)/.group-bench
+	$(BIN)/python benchmarks/stress.py
+
+install: $(VENV)/.installed
+
+clean:
+	rm -rf build $(VENV) $(XLA_VENV)
+
+comma := ,
+
+# Arguments: the build directory's name, its sanitizers, and options for ctest.
+define cpp_tests
+$(BIN)/cmake -S . -B build/$(1) -G Ninja -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG= \
+	-DPJRT_BRIDGE_TESTS=ON -DPJRT_BRIDGE_WERROR=$(WERROR) -DPJRT_BRIDGE_SANITIZE=$(2) \
+	-DPython_EXECUTABLE=$(BIN)/python -DCMAKE_PREFIX_PATH="$$($(BIN)/python -m cmeel cmake)"
+$(BIN)/cmake --build build/$(1)
+$(BIN)/ctest --test-dir build/$(1) --output-on-failure --no-tests=error $(3)
+endef
+
+$(VENV)/.created $(XLA_VENV)/.created:
+	PATH="$(subst $(BIN):,,$(PATH))" $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
+	touch $@
+
+$(VENV)/.group-%: pyproject.toml $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+build/.wheel: $(VENV)/.group-build $(PACKAGE_FILES)
+	rm -rf build/dist
+	$(BIN)/python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir build/dist \
+		-C build-dir=build/package -C cmake.define.PJRT_BRIDGE_WERROR=$(WERROR) .
+	touch $@
+
+$(VENV)/.installed: build/.wheel
+	$(BIN)/python -m pip install --quiet --force-reinstall --no-deps build/dist/*.whl
+	touch $@
+
+$(XLA_VENV)/.group-xla: pyproject.toml $(XLA_VENV)/.created
+	$(@D)/bin/python -m pip install --quiet --group xla --group build
+	touch $@
+
+$(XLA_VENV)/.installed: build/.wheel $(XLA_VENV)/.group-xla
+	$(@D)/bin/python -m pip install --quiet --force-reinstall --no-deps build/dist/*.whl
+	touch $@

@@ -1,0 +1,107 @@
+#include <pybind11/numpy.h>
+
+#include "base/text.h"
+#include "bindings/bind.h"
+
+namespace pjrt_bridge::python {
+namespace {
+
+// The head of DLPack's DLManagedTensor.
+struct DlpackTensor {
+  void* data;
+  int32_t device_type, device_id;
+  int32_t rank;
+  uint8_t type_code, type_bits;
+  uint16_t lanes;
+  int64_t* shape;
+  int64_t* strides;  // In elements; null if dense.
+  uint64_t byte_offset;
+};
+constexpr int kDlpackCpu = 1, kDlpackBfloat = 4;
+
+// NumPy refuses DLPack's bfloat16, so its bits are viewed as uint16. Nothing for any other type.
+std::optional<py::array> Bfloat16Bits(py::handle exporter) {
+  py::capsule capsule = exporter.attr("__dlpack__")();
+  const auto& tensor = *capsule.get_pointer<DlpackTensor>();
+  if (tensor.device_type != kDlpackCpu || tensor.type_code != kDlpackBfloat ||
+      tensor.type_bits != 16) {
+    return std::nullopt;
+  }
+  std::vector<int64_t> shape(tensor.shape, tensor.shape + tensor.rank), strides;
+  for (int axis = 0; tensor.strides && axis < tensor.rank; ++axis)
+    strides.push_back(tensor.strides[axis] * 2);
+  const char* data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+  if (strides.empty()) return py::array(py::dtype::of<uint16_t>(), shape, data, capsule);
+  return py::array(py::dtype::of<uint16_t>(), shape, strides, data, capsule);
+}
+
+// dtype.name runs Python code, so NumPy's own types are named from their kind and size.
+ElementType TypeOf(const py::dtype& type) {
+  constexpr std::pair<char, const char*> kKinds[] = {
+      {'i', "int"}, {'u', "uint"}, {'f', "float"}, {'c', "complex"}};
+  for (auto [kind, name] : kKinds) {
+    if (type.kind() == kind) return ElementTypeNamed(StrCat(name, type.itemsize() * 8));
+  }
+  return ElementTypeNamed(py::str(type.attr("name")));
+}
+
+HostArray Dense(py::array array, ElementType type) {
+  if (!(array.flags() & py::array::c_style) || array.dtype().byteorder() == '>') {
+    array = array.attr("astype")(array.dtype().attr("newbyteorder")("="), "order"_a = "C");
+  }
+  return {array,
+          array.data(),
+          size_t(array.nbytes()),
+          {type, {array.shape(), array.shape() + array.ndim()}}};
+}
+
+}  // namespace
+
+HostArray ReadArray(py::handle source) {
+  std::string refusal =
+      StrCat("Cannot read this ", Py_TYPE(source.ptr())->tp_name, " as an array: ");
+  constexpr char kHint[] =
+      "Pass an array in host memory of booleans, integers, floats or complex numbers.";
+  py::object array = py::reinterpret_borrow<py::object>(source);
+  try {
+    if (!py::isinstance<py::array>(source)) {
+      bool exports = py::hasattr(source, "__dlpack__");
+      if (auto bits = exports ? Bfloat16Bits(source) : std::nullopt)
+        return Dense(*bits, ElementType::kBfloat16);
+      array = py::module_::import("numpy").attr(exports ? "from_dlpack" : "asarray")(source);
+    }
+  } catch (py::error_already_set& error) {
+    if (!error.matches(PyExc_Exception)) throw;
+    Raise(InvalidArgumentError(refusal + std::string(py::str(error.value())), kHint));
+  }
+  py::dtype dtype = py::array(array).dtype();
+  ElementType type = TypeOf(dtype);
+  if (type == ElementType::kOther) {
+    Raise(InvalidArgumentError(
+        StrCat(refusal, "PJRT has no type ", std::string(py::str(dtype)), "."), kHint));
+  }
+  return Dense(array, type);
+}
+
+py::object NumpyType(ElementType type) {
+  if (type == ElementType::kOther) {
+    Raise(Status(StatusCode::kUnimplemented, "NumPy has no type for this buffer's elements.",
+                 "Convert them in the program, to float32 for example."));
+  }
+  if (type != ElementType::kBfloat16) return py::dtype(ElementTypeName(type));
+  if (py::module_::import("importlib.util").attr("find_spec")("ml_dtypes").is_none()) {
+    Raise(Status(StatusCode::kUnimplemented, "NumPy has no bfloat16 of its own.",
+                 "Run `pip install ml_dtypes`, or convert to float32 in the program."));
+  }
+  return py::dtype::from_args(py::module_::import("ml_dtypes").attr("bfloat16"));
+}
+
+py::object ToNumpy(const Buffer& buffer) {
+  py::array array(py::dtype(NumpyType(buffer.shape().type)), buffer.shape().dimensions);
+  void* data = array.mutable_data();
+  size_t size = array.nbytes();
+  Check(WithoutGil([&] { return buffer.CopyToHost(data, size); }));
+  return std::move(array);
+}
+
+}  // namespace pjrt_bridge::python

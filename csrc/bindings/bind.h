@@ -1,0 +1,79 @@
+#pragma once
+
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "pjrt_bridge/runtime.h"
+
+namespace pjrt_bridge::python {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+void BindDiscovery(py::module_& module);
+void BindReplication(py::module_& module);
+void BindClient(py::module_& module);
+void BindRuntime(py::module_& module);
+void BindLauncher(py::module_& module);
+void BindSignalRelay(py::module_& module);
+
+// Sets pjrt_bridge.Error, or its subclass for the code, as Python's present exception.
+void SetError(const Status& status);
+[[noreturn]] void Raise(const Status& status);
+
+inline void Check(const Status& status) {
+  if (!status.ok()) Raise(status);
+}
+
+template <typename T>
+T Unwrap(StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
+
+// For anything that calls a plugin or takes a lock of the core's.
+template <typename Work>
+auto WithoutGil(Work work) {
+  py::gil_scoped_release released;
+  return work();
+}
+
+// Bytes as Python reads paths and variables, so that those which are not UTF-8 survive.
+py::str ToText(const std::string& bytes);
+py::object ToText(const std::optional<std::string>& bytes);
+// The inverse, for a str or a path. Anything else is InvalidArgument that names `what`.
+std::string FromText(py::handle text, const std::string& what);
+
+// One of the plain classes in pjrt_bridge._values.
+py::object ValueClass(const char* name);
+py::object ToPython(const Selection& selection);
+
+// The text of the core's `devices` grammar for a number, a string or a sequence.
+std::string DevicesText(py::handle devices);
+Options ToOptions(py::handle mapping);
+EnvironmentChanges ToEnvironmentChanges(py::handle mapping);
+std::vector<std::string> SysPath();
+
+// The Python line that called into the module.
+CallSite PythonCallSite();
+// The process's client, made on first use, with the core's warnings raised as Python's.
+std::shared_ptr<Client> InitializeFromPython(InitOptions options = {});
+
+// Adaptors through which the core calls a subclass written in Python.
+std::shared_ptr<const Accelerator> AdaptAccelerator(py::handle accelerator);
+std::shared_ptr<KeyValueStore> AdaptStore(py::handle store);
+
+// An array in host memory, dense and row-major. `owner` keeps `data` alive.
+struct HostArray {
+  py::object owner;
+  const void* data;
+  size_t size;
+  Shape shape;
+};
+
+// From anything that NumPy or DLPack can read.
+HostArray ReadArray(py::handle array);
+py::object NumpyType(ElementType type);
+py::object ToNumpy(const Buffer& buffer);
+
+}  // namespace pjrt_bridge::python

@@ -1,0 +1,179 @@
+#include "base/fork_guard.h"
+#include "base/lists.h"
+#include "base/text.h"
+#include "bindings/bind.h"
+
+namespace pjrt_bridge::python {
+namespace {
+
+Device ToDevice(py::handle device) {
+  if (py::isinstance<Device>(device)) return device.cast<Device>();
+  Raise(
+      InvalidArgumentError(StrCat("Cannot use a ", Py_TYPE(device.ptr())->tp_name, " as a device."),
+                           "Pass one of pjrt_bridge.devices()."));
+}
+
+// The calling replica's device, or the first of a client that has been shut down.
+Device DefaultDevice(const Client& client) {
+  if (IsInitialized()) {
+    StatusOr<Device> current = WithoutGil([] { return CurrentDevice(); });
+    if (current.ok() && Contains(client.devices(), *current)) return *current;
+  }
+  return client.devices().front();
+}
+
+py::list ToList(py::handle items, const std::string& what) {
+  if (py::isinstance<py::list>(items) || py::isinstance<py::tuple>(items)) {
+    return py::reinterpret_borrow<py::object>(items);
+  }
+  Raise(InvalidArgumentError(
+      StrCat(what, " must be a list, not a ", Py_TYPE(items.ptr())->tp_name, ".")));
+}
+
+Buffer Put(const Client& client, py::handle array, const Device& device) {
+  HostArray host = ReadArray(array);
+  return Unwrap(WithoutGil([&] { return client.Put(host.data, host.size, host.shape, device); }));
+}
+
+// An Executable, with the client that turns arrays among its arguments into buffers.
+struct Program {
+  std::shared_ptr<Client> client;
+  Executable executable;
+};
+
+Program Compile(std::shared_ptr<Client> client, py::handle program, py::handle devices) {
+  if (!py::isinstance<py::str>(program) && !py::isinstance<py::bytes>(program)) {
+    Raise(InvalidArgumentError(StrCat("Cannot compile a ", Py_TYPE(program.ptr())->tp_name, "."),
+                               "Pass StableHLO text as str, or bytecode as bytes."));
+  }
+  std::string code = py::isinstance<py::str>(program)
+                         ? program.attr("encode")("utf-8", "replace").cast<std::string>()
+                         : program.cast<std::string>();
+  std::vector<Device> targets;
+  if (devices.is_none()) {
+    targets.push_back(DefaultDevice(*client));
+  } else {
+    for (py::handle device : ToList(devices, "devices")) targets.push_back(ToDevice(device));
+  }
+  return {client, Unwrap(WithoutGil([&] { return client->Compile(code, targets); }))};
+}
+
+// `lists` holds a sequence of arguments per device. It must be the caller's own copy, so that no
+// other thread can drop a buffer while the GIL is released.
+std::vector<std::vector<Buffer>> Run(const Program& program, const std::vector<py::tuple>& lists) {
+  const std::vector<Device>& devices = program.executable.devices();
+  std::vector<std::vector<const Buffer*>> arguments(lists.size());
+  std::vector<std::unique_ptr<Buffer>> uploaded;
+  for (size_t replica = 0; replica < lists.size() && lists.size() == devices.size(); ++replica) {
+    for (py::handle argument : lists[replica]) {
+      py::detail::make_caster<Buffer> buffer;
+      if (!argument.is_none() && buffer.load(argument, false)) {
+        arguments[replica].push_back(buffer);
+      } else {
+        uploaded.push_back(
+            std::make_unique<Buffer>(Put(*program.client, argument, devices[replica])));
+        arguments[replica].push_back(uploaded.back().get());
+      }
+    }
+  }
+  return Unwrap(WithoutGil([&] { return program.executable.Run(arguments); }));
+}
+
+void BindDevice(py::module_& module) {
+  py::class_<Device>(module, "Device", py::release_gil_before_calling_cpp_dtor(),
+                     "What PJRT computes on.")
+      .def_property_readonly("id", &Device::id)
+      .def_property_readonly("platform", &Device::platform)
+      .def_property_readonly("kind", &Device::kind)
+      .def_property_readonly("process_index", &Device::process_index)
+      .def_property_readonly("attributes", &Device::attributes)
+      .def(
+          "memory_stats",
+          [](const Device& device) {
+            return Unwrap(WithoutGil([&] { return device.MemoryStats(); }));
+          },
+          "Counters such as \"bytes_in_use\". Empty if the plugin keeps none.")
+      .def("__eq__", &Device::operator==, py::is_operator())
+      .def("__hash__", &Device::id)
+      .def("__repr__", [](const Device& device) {
+        return py::str("Device(id={}, platform={!r}, kind={!r})")
+            .format(device.id(), device.platform(), device.kind());
+      });
+}
+
+void BindBuffer(py::module_& module) {
+  py::class_<Buffer>(module, "Buffer", py::release_gil_before_calling_cpp_dtor(),
+                     "An immutable array in one device's memory.")
+      .def_property_readonly(
+          "shape",
+          [](const Buffer& buffer) { return py::tuple(py::cast(buffer.shape().dimensions)); })
+      .def_property_readonly("dtype",
+                             [](const Buffer& buffer) { return NumpyType(buffer.shape().type); })
+      .def_property_readonly("device", [](const Buffer& buffer) { return buffer.device(); })
+      .def("numpy", ToNumpy, "Waits for the data and copies it to the host.")
+      .def("__repr__", [](const Buffer& buffer) {
+        return StrCat("Buffer(", buffer.shape().ToString(), " on device ", buffer.device().id(),
+                      ")");
+      });
+}
+
+void BindExecutable(py::module_& module) {
+  py::class_<Program>(module, "Executable", py::release_gil_before_calling_cpp_dtor(),
+                      "A compiled program, one replica per device.")
+      .def(
+          "__call__",
+          [](const Program& program, py::args args) { return std::move(Run(program, {args})[0]); },
+          "Starts a program of one device on buffers or arrays, and returns its results.")
+      .def(
+          "run",
+          [](const Program& program, py::handle args_per_device) {
+            std::vector<py::tuple> lists;
+            for (py::handle list : ToList(args_per_device, "args_per_device")) {
+              lists.emplace_back(ToList(list, "Each entry of args_per_device"));
+            }
+            return Run(program, lists);
+          },
+          "args_per_device"_a, "Takes and returns one list per device.");
+}
+
+}  // namespace
+
+void BindClient(py::module_& module) {
+  BindDevice(module);
+  BindBuffer(module);
+  BindExecutable(module);
+  py::class_<Client, std::shared_ptr<Client>>(module, "Client",
+                                              py::release_gil_before_calling_cpp_dtor(),
+                                              "A PJRT client. init() makes the process's one.")
+      .def_property_readonly("platform", &Client::platform)
+      .def_property_readonly("platform_version", &Client::platform_version)
+      .def_property_readonly("plugin",
+                             [](const Client& client) { return ToText(client.plugin().path()); })
+      .def_property_readonly("api_version",
+                             [](const Client& client) { return client.plugin().api_version(); })
+      .def(
+          "devices",
+          [](const Client& client) {
+            Check(internal::CheckNotForked());
+            return client.devices();
+          },
+          "This process's devices.")
+      .def(
+          "global_devices",
+          [](const Client& client) {
+            Check(internal::CheckNotForked());
+            return client.global_devices();
+          },
+          "The devices of every process that forms this client.")
+      .def("compile", Compile, "program"_a, "devices"_a = py::none(),
+           "Compiles StableHLO text or bytecode, one replica per device.")
+      .def(
+          "put",
+          [](const Client& client, py::handle array, py::handle device) {
+            return Put(client, array, device.is_none() ? DefaultDevice(client) : ToDevice(device));
+          },
+          "array"_a, "device"_a = py::none(),
+          "Copies anything that NumPy or DLPack can read to a device.");
+}
+
+}  // namespace pjrt_bridge::python

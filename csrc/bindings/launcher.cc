@@ -1,0 +1,75 @@
+// Private functions for the launcher, the integrations and the command line.
+#include "bindings/bind.h"
+#include "discovery/holders.h"
+#include "runtime/launcher_support.h"
+
+namespace pjrt_bridge::python {
+namespace {
+
+py::dict ToDict(const EnvironmentChanges& changes) {
+  py::dict variables;
+  for (const auto& [name, value] : changes) variables[ToText(name)] = ToText(value);
+  return variables;
+}
+
+std::optional<std::string> CountText(py::handle count) {
+  return count.is_none() ? std::nullopt
+                         : std::optional(FromText(py::str(count).attr("strip")(), "a count"));
+}
+
+py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handle devices,
+                      py::handle nprocs, py::handle devices_per_process, py::handle env) {
+  internal::LaunchRequest request{kind, FromText(accelerator, "accelerator"), DevicesText(devices),
+                                  CountText(nprocs), CountText(devices_per_process)};
+  Host host = Host::Current(SysPath()).With(ToEnvironmentChanges(env));
+  internal::LaunchPlan plan =
+      Unwrap(WithoutGil([&] { return internal::PrepareLaunch(request, host); }));
+  py::list workers, warnings;
+  for (const EnvironmentChanges& changes : plan.worker_environments)
+    workers.append(ToDict(changes));
+  for (const std::string& warning : plan.warnings) warnings.append(ToText(warning));
+  return ValueClass("LaunchPlan")(python::ToPython(plan.selection), plan.joins,
+                                  plan.first_process_index, plan.host_index, plan.host_count,
+                                  ToDict(plan.import_environment), ToDict(plan.shared_environment),
+                                  workers, plan.unsafe_imports, warnings);
+}
+
+py::list Holders(const std::string& name) {
+  py::list holders;
+  const Accelerator* accelerator = Unwrap(AcceleratorRegistry::Global().Find(name));
+  for (const internal::Holder& holder : internal::FindHolders(Host::Current(), *accelerator)) {
+    holders.append(py::make_tuple(holder.pid, ToText(holder.command), ToText(holder.node)));
+  }
+  return holders;
+}
+
+}  // namespace
+
+void BindLauncher(py::module_& module) {
+  module.def("_plan_launch", PlanLaunch, "kind"_a, "accelerator"_a, "devices"_a, "nprocs"_a,
+             "devices_per_process"_a, "env"_a);
+  module.def(
+      "_accelerator_name",
+      [](py::handle text) {
+        return Unwrap(AcceleratorRegistry::Global().Find(FromText(text, "accelerator")))->name();
+      },
+      "text"_a);
+  module.def("_holders", Holders, "accelerator"_a);
+  module.def("_open_driver", [] { return ToText(internal::OpenDriver(Host::Current())); });
+  module.def("_enter_worker", [] { Check(internal::EnterWorker()); });
+  module.def("_bind_replica", [](int index) { Check(BindThreadToReplica(index)); }, "index"_a);
+  module.def(
+      "_set_devices_per_process", [](int count) { Check(internal::SetDevicesPerProcess(count)); },
+      "count"_a);
+  module.def("_device_index", [] { return Unwrap(internal::CurrentDeviceIndex(Host::Current())); });
+  module.def(
+      "_adopt_ordinal", [](int ordinal) { Check(internal::AdoptOrdinal(ordinal)); }, "ordinal"_a);
+  module.def(
+      "_cede_devices",
+      [](const std::string& owner, const std::string& hint) {
+        Check(internal::CedeDevices(owner, hint));
+      },
+      "owner"_a, "hint"_a);
+}
+
+}  // namespace pjrt_bridge::python

@@ -1,0 +1,115 @@
+// Passes the caller's signals to each running launch, as one byte on its control socket. Python's
+// own handlers would not do: only the main thread may set them, and they wait for the GIL.
+#include <signal.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "bindings/bind.h"
+
+namespace pjrt_bridge::python {
+namespace {
+
+constexpr int kRelayed[] = {SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP};
+constexpr int kMaxLaunches = 1024;
+
+// Changed only under the GIL.
+std::atomic<int> sockets[kMaxLaunches];  // A descriptor plus 1, or 0.
+int launch_count = 0;
+struct sigaction previous[NSIG];
+std::atomic<pid_t> owner{0};
+
+std::atomic<int> senders{0};
+std::atomic<bool> term_deferred{false};
+
+void Send(int socket, char number) { send(socket, &number, 1, MSG_NOSIGNAL | MSG_DONTWAIT); }
+
+void Broadcast(int number) {
+  ++senders;
+  for (std::atomic<int>& slot : sockets) {
+    if (int entry = slot) Send(entry - 1, number);
+  }
+  --senders;
+}
+
+void Relay(int number, siginfo_t* info, void* context) {
+  int saved_errno = errno;
+  const struct sigaction& before = previous[number];
+  if (getpid() != owner) {  // A child that the caller forked during a launch.
+    sigaction(number, &before, nullptr);
+    raise(number);
+  } else if (number == SIGTERM) {
+    term_deferred = true;
+    Broadcast(number);
+  } else if (number == SIGTSTP) {
+    Broadcast(SIGSTOP);
+    raise(SIGSTOP);
+    Broadcast(SIGCONT);
+  } else {
+    Broadcast(number);
+    if (before.sa_handler != SIG_DFL && before.sa_handler != SIG_IGN) {
+      before.sa_flags& SA_SIGINFO ? before.sa_sigaction(number, info, context)
+                                  : before.sa_handler(number);
+    }
+  }
+  errno = saved_errno;
+}
+
+void InstallHandlers() {
+  struct sigaction action = {};
+  action.sa_sigaction = Relay;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  for (int number : kRelayed) {
+    sigaction(number, nullptr, &previous[number]);
+    // A program that handles or ignores Ctrl-Z does not mean to stop.
+    if (number != SIGTSTP || previous[number].sa_handler == SIG_DFL)
+      sigaction(number, &action, nullptr);
+  }
+}
+
+// Leaves alone a handler that the program set during the launch.
+void RestoreHandlers() {
+  for (int number : kRelayed) {
+    struct sigaction present;
+    sigaction(number, nullptr, &present);
+    if (present.sa_sigaction == Relay) sigaction(number, &previous[number], nullptr);
+  }
+}
+
+void Start(int socket) {
+  if (owner.exchange(getpid()) != getpid()) {  // Forget the launches of the process we forked from.
+    RestoreHandlers();
+    for (std::atomic<int>& slot : sockets) slot = 0;
+    launch_count = senders = 0;
+    term_deferred = false;
+  }
+  auto free_slot = std::find(std::begin(sockets), std::end(sockets), 0);
+  if (free_slot == std::end(sockets)) {
+    Raise(
+        Status(StatusCode::kResourceExhausted, "A process can run at most 1024 launches at once."));
+  }
+  *free_slot = socket + 1;
+  if (launch_count++ == 0) InstallHandlers();
+  if (term_deferred) Send(socket, SIGTERM);
+}
+
+// After the last launch, a deferred SIGTERM takes the effect that it would have had.
+void Stop(int socket) {
+  auto slot = std::find(std::begin(sockets), std::end(sockets), socket + 1);
+  if (slot == std::end(sockets)) return;
+  *slot = 0;
+  while (senders > 0) sched_yield();  // A handler may be about to use the descriptor.
+  if (--launch_count > 0) return;
+  RestoreHandlers();
+  if (term_deferred.exchange(false)) kill(getpid(), SIGTERM);
+}
+
+}  // namespace
+
+void BindSignalRelay(py::module_& module) {
+  module.def("_start_signal_relay", Start, "socket"_a);
+  module.def("_stop_signal_relay", Stop, "socket"_a);
+}
+
+}  // namespace pjrt_bridge::python

@@ -1,0 +1,149 @@
+#include <unistd.h>
+
+#include <cstring>
+
+#include "base/text.h"
+#include "discovery/device_request.h"
+#include "discovery/launch/launchers.h"
+#include "discovery/variables.h"
+
+namespace pjrt_bridge {
+namespace internal {
+namespace {
+
+// torchrun's variables, which our own launcher and most others set too. Where the local ones are
+// missing, a job with no address beyond loopback is on one host, and any other has a process each.
+StatusOr<Placement> TorchStylePlacement(const Host& host, const std::string& source) {
+  Placement job;
+  job.source = source;
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int count, IntegerVariable(host, "WORLD_SIZE", 1, kMaxProcesses));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int rank, IntegerVariable(host, "RANK", 0, count - 1));
+  std::string master = Lower(host.Variable("MASTER_ADDR").value_or("localhost"));
+  bool one_host = master == "localhost" || StartsWith(master, "127.");
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int local_count,
+                               IntegerVariable(host, "LOCAL_WORLD_SIZE", 1, count, 0));
+  int local_limit = local_count > 0 ? local_count : count;
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(
+      int local, IntegerVariable(host, "LOCAL_RANK", 0, local_limit - 1,
+                                 local_count > 0 || one_host ? rank % local_limit : 0));
+  if (local_count == 0) local_count = one_host && local == rank ? count : local + 1;
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int host_count,
+                               IntegerVariable(host, "GROUP_WORLD_SIZE", 1, count, 0));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(
+      job.host_index,
+      IntegerVariable(host, "GROUP_RANK", 0, (host_count > 0 ? host_count : count) - 1,
+                      rank / local_count));
+  job.process_index = rank;
+  job.process_count = count;
+  job.local_process_index = local;
+  job.local_process_count = local_count;
+  job.host_count =
+      host_count > 0 ? host_count : std::max((count - 1) / local_count, job.host_index) + 1;
+  return job;
+}
+
+StatusOr<Placement> OwnPlacement(const Host& host) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement job, TorchStylePlacement(host, "pjrt-bridge"));
+  size_t share = SplitList(host.Variable(kWorkerShare).value_or("0")).size();
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(job.devices_per_process,
+                               ParseDeviceCount(kWorkerShare, StrCat(share)));
+  return job;
+}
+
+// Open MPI names no host index. It is worked out for ranks laid out by slot or by node.
+StatusOr<Placement> MpiPlacement(const Host& host) {
+  Placement job;
+  job.source = "mpi";
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int count,
+                               IntegerVariable(host, "OMPI_COMM_WORLD_SIZE", 1, kMaxProcesses));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int rank,
+                               IntegerVariable(host, "OMPI_COMM_WORLD_RANK", 0, count - 1));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(int local_count,
+                               IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_SIZE", 1, count));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(
+      int local, IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_RANK", 0, local_count - 1));
+  job.process_index = rank;
+  job.process_count = count;
+  job.local_process_index = local;
+  job.local_process_count = local_count;
+  job.host_count = (count - 1) / local_count + 1;
+  // Version 4 counts the hosts, which tells an uneven job from one with a task on each.
+  int hosts = ParseInteger(host.Variable("OMPI_MCA_orte_num_nodes").value_or("")).value_or(0);
+  if (local_count < count && hosts > 1 && hosts <= count) job.host_count = hosts;
+  bool by_slot = (rank - local) % local_count == 0;
+  job.host_index =
+      by_slot ? std::min(rank / local_count, job.host_count - 1) : rank % job.host_count;
+  return job;
+}
+
+// Whether RANK and WORLD_SIZE come from a launcher that split each of the scheduler's tasks.
+// Otherwise they were inherited from outside it, or copy it.
+bool SplitsTasks(const Placement& inner, const Placement& scheduler) {
+  int ratio = inner.process_count / scheduler.process_count;
+  return ratio > 1 && ratio * scheduler.process_count == inner.process_count &&
+         inner.process_index / ratio == scheduler.process_index;
+}
+
+}  // namespace
+
+StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int least, int most,
+                              std::optional<int> fallback) {
+  constexpr char kHint[] =
+      "Start the job through its launcher, or unset the variables that an earlier one left.";
+  std::optional<std::string> text = host.Variable(name);
+  if (!text && fallback) return *fallback;
+  if (!text) {
+    return InvalidArgumentError(
+        StrCat(name, " is not set, though other variables of its launcher are."), kHint);
+  }
+  std::optional<int> value = ParseInteger(*text);
+  if (value && *value >= least && *value <= most) return *value;
+  return InvalidArgumentError(StrCat(name, "=", Quoted(*text), " must be a whole number from ",
+                                     least, " to ", most, " in this job."),
+                              kHint);
+}
+
+// One pass that mostly looks at first letters: this is the cost of world_size() outside a launch.
+bool EnvironmentMayHoldLaunch() {
+  auto starts = [](const char* entry, std::string_view prefix) {
+    return entry[1] == prefix[1] && std::strncmp(entry, prefix.data(), prefix.size()) == 0;
+  };
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    char first = **entry;
+    if ((first == 'R' && starts(*entry, "RANK=")) ||
+        (first == 'S' && starts(*entry, "SLURM_STEP_ID=")) ||
+        (first == 'O' && starts(*entry, "OMPI_COMM_WORLD_")) ||
+        (first == 'T' && starts(*entry, "TORCHELASTIC_RUN_ID=")) ||
+        (first == 'P' && starts(*entry, kLaunchKind))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace internal
+
+StatusOr<Placement> DetectPlacement(const Host& host) {
+  using namespace internal;
+  std::optional<std::string> run_id = host.Variable("TORCHELASTIC_RUN_ID");
+  if (host.Variable(kLaunchKind) && (!run_id || run_id == host.Variable(kOuterRunId))) {
+    return OwnPlacement(host);
+  }
+  if (run_id) return TorchStylePlacement(host, "torchrun");
+
+  bool has_rank = host.Variable("RANK") && host.Variable("WORLD_SIZE");
+  // mpirun comes before Slurm: inside a job, srun starts only its daemons.
+  bool under_mpi = host.Variable("OMPI_COMM_WORLD_RANK") || host.Variable("OMPI_COMM_WORLD_SIZE");
+  if (!under_mpi && !InSlurmStep(host)) {
+    return has_rank ? TorchStylePlacement(host, "env") : Placement();
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement scheduler,
+                               under_mpi ? MpiPlacement(host) : SlurmPlacement(host));
+  if (has_rank && host.Variable("LOCAL_RANK")) {
+    StatusOr<Placement> inner = TorchStylePlacement(host, "env");
+    if (inner.ok() && SplitsTasks(*inner, scheduler)) return inner;
+  }
+  return scheduler;
+}
+
+}  // namespace pjrt_bridge

@@ -1,0 +1,213 @@
+#include "discovery/launch/plan.h"
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "discovery/cores.h"
+#include "discovery/launch/launchers.h"
+#include "discovery/launch/rendezvous.h"
+#include "discovery/variables.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+void Overwrite(EnvironmentChanges& target, const EnvironmentChanges& changes) {
+  for (const auto& [name, value] : changes) target[name] = value;
+}
+
+EnvironmentChanges JobVariables(const Placement& job) {
+  return {{"WORLD_SIZE", StrCat(job.process_count)},
+          {"LOCAL_WORLD_SIZE", StrCat(job.local_process_count)},
+          {"GROUP_RANK", StrCat(job.host_index)},
+          {"GROUP_WORLD_SIZE", StrCat(job.host_count)},
+          {"PJRT_LOCAL_PROCESS_COUNT", StrCat(job.local_process_count)}};
+}
+
+EnvironmentChanges RankVariables(int process_index, int local_process_index) {
+  return {{"RANK", StrCat(process_index)},
+          {"LOCAL_RANK", StrCat(local_process_index)},
+          {"PJRT_LOCAL_PROCESS_RANK", StrCat(local_process_index)}};
+}
+
+// The part of a plan that the accelerator decides.
+LaunchPlan PlanFrom(const Selection& selection, const Choice& choice, WorkerLayout& layout) {
+  LaunchPlan plan;
+  plan.selection = selection;
+  plan.warnings = std::move(layout.warnings);
+  plan.import_environment = std::move(layout.import_environment);
+  plan.shared_environment = std::move(layout.shared_environment);
+  std::string type = Upper(selection.accelerator);
+  plan.import_environment["PJRT_DEVICE"] = type;
+  plan.shared_environment[kDetectedDevice] = choice.detected ? std::optional(type) : std::nullopt;
+  for (WorkerLayout::Worker& worker : layout.workers) {
+    worker.environment[kWorkerShare] = Join(worker.devices);
+    plan.worker_environments.push_back(std::move(worker.environment));
+  }
+  return plan;
+}
+
+StatusOr<WorkerLayout> LayOut(const Selection& selection, const Choice& choice,
+                              const Placement& outer, const Host& host) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout,
+                               choice.accelerator->LayOutWorkers(host, selection));
+  if (int(layout.workers.size()) != selection.process_count) {
+    return InvalidArgumentError(StrCat("The ", selection.accelerator, " accelerator laid out ",
+                                       layout.workers.size(), " of ", selection.process_count,
+                                       " workers."));
+  }
+  int wired = layout.hosts.size();
+  if (outer.host_count > 1 && wired > 0 && wired != outer.host_count) {
+    return InvalidArgumentError(
+        StrCat("This job spans ", outer.host_count, " hosts, but the selected ",
+               selection.accelerator, " devices are wired across ", Counted(wired, "host"), "."),
+        "Use all the devices of every host of one slice.");
+  }
+  return layout;
+}
+
+void WarnOfUnusedHosts(const Host& host, LaunchPlan& plan) {
+  int allocated = ParseInteger(host.Variable("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
+  if (allocated <= plan.host_count) return;
+  plan.warnings.push_back(StrCat("Slurm allocated ", allocated, " hosts, but this launch uses ",
+                                 plan.host_count, ". To use them all, start it with ",
+                                 "`srun --ntasks-per-node=1`."));
+}
+
+StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
+                                 const std::string& kind, const Placement& outer, const Host& host,
+                                 const AcceleratorRegistry& registry) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOut(selection, choice, outer, host));
+  LaunchPlan plan = PlanFrom(selection, choice, layout);
+
+  bool by_hardware = outer.host_count == 1 && layout.hosts.size() > 1;
+  Placement job;
+  job.host_count = plan.host_count = by_hardware ? layout.hosts.size() : outer.host_count;
+  job.host_index = plan.host_index = by_hardware ? layout.host_index : outer.process_index;
+  job.local_process_count = selection.process_count;
+  job.process_count = job.host_count * selection.process_count;
+  plan.first_process_index = job.host_index * selection.process_count;
+  for (int local = 0; local < selection.process_count; ++local) {
+    Overwrite(plan.worker_environments[local],
+              RankVariables(plan.first_process_index + local, local));
+  }
+
+  EnvironmentChanges& shared = plan.shared_environment;
+  Overwrite(shared, JobVariables(job));
+  shared[kLaunchKind] = kind;
+  shared[kOuterRunId] = host.Variable("TORCHELASTIC_RUN_ID");
+  if (!host.Variable("OMP_NUM_THREADS")) {
+    shared["OMP_NUM_THREADS"] = StrCat(std::max(1, UsableCores(host) / selection.process_count));
+  }
+  if (job.host_count > 1) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rendezvous,
+                                 SharedRendezvous(host, outer, by_hardware ? layout.hosts[0] : ""));
+    Overwrite(shared, rendezvous);
+  } else {
+    shared["TORCHELASTIC_USE_AGENT_STORE"] = std::nullopt;  // No agent serves the port we pick.
+  }
+  if (!outer.launched()) WarnOfUnusedHosts(host, plan);
+  for (const std::string& name : registry.Names()) {
+    for (std::string& module : (*registry.Find(name))->UnsafeImports(host)) {
+      plan.unsafe_imports.push_back(std::move(module));
+    }
+  }
+  return plan;
+}
+
+StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, const Placement& outer,
+                              const Host& host, const AcceleratorRegistry& registry) {
+  if (request.process_count && *request.process_count != outer.local_process_count) {
+    return InvalidArgumentError(
+        StrCat("nprocs=", *request.process_count, " disagrees with the launcher (", outer.source,
+               "), which started ", Counted(outer.local_process_count, "process"),
+               " on this host."),
+        "Leave nprocs out, or start one task on each host.");
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(LaunchPlan plan, PlanShare(request, choice, outer, host, registry));
+  if (request.devices_per_process.value_or(plan.selection.devices_per_process) !=
+      plan.selection.devices_per_process) {
+    plan.warnings.push_back(StrCat("devices_per_process is ignored, since another launcher (",
+                                   outer.source, ") started this process."));
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rendezvous, SharedRendezvous(host, outer, ""));
+  Overwrite(plan.shared_environment, rendezvous);
+  Overwrite(plan.shared_environment, JobVariables(outer));
+  Overwrite(plan.worker_environments[0],
+            RankVariables(outer.process_index, outer.local_process_index));
+  return plan;
+}
+
+// A task whose launcher has already given it its devices needs no variables of ours.
+StatusOr<std::optional<std::vector<int>>> GivenShare(const Choice& choice, const Placement& outer,
+                                                     int per_process, const Host& host) {
+  const Accelerator& accelerator = *choice.accelerator;
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability availability, accelerator.Probe(host));
+  if (!accelerator.has_virtual_devices() && availability.device_count == per_process) {
+    return std::optional(Iota(per_process));
+  }
+  // A launcher inside one of our workers passes on a share that is not its tasks'.
+  bool inherited = host.Variable(kLaunchKind) && outer.source != "pjrt-bridge";
+  std::optional<std::string> share = host.Variable(kWorkerShare);
+  if (!share || inherited || host.Variable("PJRT_DEVICE") != Upper(accelerator.name())) {
+    return std::nullopt;
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(DeviceRequest listed, ParseDevices(*share + ","));
+  return std::optional(listed.indices);
+}
+
+}  // namespace
+
+bool OwnsHost(const Placement& outer) {
+  return outer.source != "env" && outer.source != "pjrt-bridge" && outer.local_process_count == 1 &&
+         outer.host_count == outer.process_count;
+}
+
+StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Placement& outer,
+                               const Host& host, const AcceleratorRegistry& registry) {
+  int per_process =
+      std::max(outer.devices_per_process, choice.accelerator->DevicesPerProcess(host));
+  int on_host = outer.local_process_count * per_process;
+  if (request.devices.is_explicit() && int(request.devices.indices.size()) != on_host) {
+    return InvalidArgumentError(
+        StrCat("devices selects ", request.devices.indices.size(), ", but the launcher (",
+               outer.source, ") started ", Counted(on_host, "replica"), " on this host."),
+        "Leave devices out, or start one task on each host.");
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto given, GivenShare(choice, outer, per_process, host));
+  WorkerLayout layout;
+  Selection selection{choice.accelerator->name(), {}, 1, per_process};
+  if (given) {
+    selection.devices = *given;
+    layout.workers = {{{}, *given}};
+    if (request.devices.is_explicit() && request.devices.indices != Iota(on_host)) {
+      layout.warnings.push_back("devices is ignored, since the launcher chose this process's.");
+    }
+  } else {
+    if (!request.devices.is_explicit()) request.devices = {};
+    request.process_count = outer.local_process_count;
+    request.devices_per_process = per_process;
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(selection, Select(request, choice, host, registry));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(layout, LayOut(selection, choice, outer, host));
+    layout.workers = Pick(layout.workers, {outer.local_process_index});
+  }
+  LaunchPlan plan = PlanFrom(selection, choice, layout);
+  plan.joins = true;
+  plan.first_process_index = outer.process_index;
+  plan.host_index = outer.host_index;
+  plan.host_count = outer.host_count;
+  return plan;
+}
+
+StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
+                                const Placement& outer, const Host& host,
+                                const AcceleratorRegistry& registry) {
+  if (outer.source == "pjrt-bridge" && host.Variable(kLaunchKind) == "spawn") {
+    return FailedPreconditionError("Cannot launch workers from inside a worker of spawn.",
+                                   "Make every launch from the calling process.");
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice, Choose(request, host, registry));
+  if (OwnsHost(outer)) return PlanWorkers(request, choice, kind, outer, host, registry);
+  return PlanJoin(request, choice, outer, host, registry);
+}
+
+}  // namespace pjrt_bridge::internal

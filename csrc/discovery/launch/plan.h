@@ -1,0 +1,38 @@
+#pragma once
+
+#include "discovery/request.h"
+#include "pjrt_bridge/placement.h"
+
+// Everything about a launch that can be decided before a process starts, as data.
+namespace pjrt_bridge::internal {
+
+struct LaunchPlan {
+  Selection selection;
+  // Whether the caller is itself the one worker, of a job that another launcher started.
+  bool joins = false;
+  int first_process_index = 0;
+  int host_index = 0;
+  int host_count = 1;
+  // A worker applies these three in order. On one host, MASTER_ADDR and MASTER_PORT are left to
+  // the launcher, which can pick a free port.
+  EnvironmentChanges import_environment;
+  EnvironmentChanges shared_environment;
+  std::vector<EnvironmentChanges> worker_environments;
+  std::vector<std::string> unsafe_imports;
+  std::vector<std::string> warnings;
+};
+
+// Plans this host's workers, or joins `outer`. `kind` is "spawn" or "run".
+StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
+                                const Placement& outer, const Host& host,
+                                const AcceleratorRegistry& registry);
+
+// Whether `outer` started exactly one task on each host, which may then use the whole host.
+bool OwnsHost(const Placement& outer);
+
+// The devices of a task that shares its host with others of `outer`, and its accelerator's
+// variables.
+StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Placement& outer,
+                               const Host& host, const AcceleratorRegistry& registry);
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "discovery/tpu/slice.h"
+
+// How processes divide a grid of chips, and the variables that tell libtpu so.
+namespace pjrt_bridge::internal {
+
+// Refuses a subset that libtpu cannot form, listing those that it can.
+Status CheckTpuSubset(const TpuInventory& tpus, const Selection& selection);
+
+// Processes on some of this host's chips, which take no part in a slice.
+StatusOr<WorkerLayout> LayOutSubset(const TpuInventory& tpus, const Selection& selection);
+
+// Processes on all of this host's chips, as on every other host of `slice`.
+StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& selection,
+                                   const TpuSlice& slice);
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,121 @@
+#include "discovery/tpu/slice.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+constexpr char kHostnames[] = "TPU_WORKER_HOSTNAMES";
+constexpr char kDefaultMetadataAddress[] = "169.254.169.254";
+
+// Empty unless every entry could be a host's name: Kaggle has put warning text in the variable.
+std::vector<std::string> Hostnames(const Host& host) {
+  std::vector<std::string> names = SplitList(Lower(host.Variable(kHostnames).value_or("")));
+  for (std::string& name : names) {
+    size_t colon = name.find(':');
+    if (colon != name.npos && IsDigits(name.substr(colon + 1))) name.resize(colon);
+    if (name.empty() ||
+        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") != name.npos) {
+      return {};
+    }
+  }
+  return names;
+}
+
+std::optional<Bounds> BoundsIn(const Host& host, const char* variable) {
+  return Bounds::Parse(host.Variable(variable).value_or(""));
+}
+
+// The first of `variables` whose grid has the right size. Colab presets one that does not.
+std::optional<Bounds> BoundsOfSize(const Host& host, std::initializer_list<const char*> variables,
+                                   int64_t size) {
+  for (const char* variable : variables) {
+    std::optional<Bounds> bounds = BoundsIn(host, variable);
+    if (bounds && bounds->size() == size) return bounds;
+  }
+  return std::nullopt;
+}
+
+// Planar slices double along y, then x: 1x2, 2x2, 2x4, 4x4.
+Bounds PlanarHostBounds(int64_t host_count) {
+  Bounds bounds;
+  for (int axis = 1; bounds.size() < host_count; axis = 1 - axis) bounds.axes[axis] *= 2;
+  return bounds;
+}
+
+StatusOr<Bounds> HostBounds(const Host& host, const TpuInventory& tpus, const TpuSlice& slice) {
+  int64_t count = slice.hosts.size();
+  auto bounds = BoundsOfSize(host, {"TPU_HOST_BOUNDS", "HOST_BOUNDS", "TPU_PROCESS_BOUNDS"}, count);
+  if (auto topology = BoundsIn(host, "TPU_TOPOLOGY"); !bounds && topology) {
+    bounds = topology->DividedBy(slice.chips_per_host);
+  }
+  if (!bounds && tpus.generation->planar && !host.Variable("TPU_HOST_BOUNDS")) {
+    bounds = PlanarHostBounds(count);
+  }
+  if (bounds && bounds->size() == count) return *bounds;
+  return InvalidArgumentError(
+      StrCat(kHostnames, " lists ", count,
+             " hosts, but neither TPU_HOST_BOUNDS nor TPU_TOPOLOGY describes a grid of that many."),
+      "Set TPU_HOST_BOUNDS to the slice's topology divided by a host's, such as 1,1,4 on v4-32.");
+}
+
+StatusOr<TpuSlice> SliceFromVariables(const Host& host, const TpuInventory& tpus) {
+  TpuSlice slice;
+  int chips = tpus.chips.size();
+  slice.chips_per_host = BoundsOfSize(host,
+                                      {"TPU_CHIPS_PER_HOST_BOUNDS", "CHIPS_PER_HOST_BOUNDS",
+                                       "TPU_CHIPS_PER_PROCESS_BOUNDS"},
+                                      chips)
+                             .value_or(*Bounds::OfChips(chips));
+  std::vector<std::string> hosts = Hostnames(host);
+  if (hosts.size() <= 1) {
+    int64_t expected = BoundsIn(host, "TPU_HOST_BOUNDS").value_or(Bounds()).size();
+    if (expected == 1) return slice;
+    return InvalidArgumentError(
+        StrCat("TPU_HOST_BOUNDS describes ", expected, " hosts, but ", kHostnames, " lists ",
+               hosts.size(), "."),
+        StrCat("List every host of the slice in ", kHostnames, ", or unset TPU_HOST_BOUNDS."));
+  }
+
+  slice.hosts = std::move(hosts);
+  std::string id = host.Variable("TPU_WORKER_ID").value_or("");
+  slice.host_index = ParseInteger(id).value_or(-1);
+  if (slice.host_index < 0 || size_t(slice.host_index) >= slice.hosts.size()) {
+    return InvalidArgumentError(
+        StrCat("TPU_WORKER_ID=", Quoted(id), " is not the index of one of the ", slice.hosts.size(),
+               " hosts in ", kHostnames, "."),
+        "Set it to this host's position in that list, counting from 0.");
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(slice.host_bounds, HostBounds(host, tpus, slice));
+  return slice;
+}
+
+// Nothing if metadata may not be asked, or is not needed.
+std::optional<std::string> MetadataAddress(const Host& host, const TpuInventory& tpus) {
+  if (host.RawVariable(kSkipMetadata) || !Hostnames(host).empty() || tpus.chips.size() == 1) {
+    return std::nullopt;
+  }
+  if (auto address = host.Variable("GCE_METADATA_HOST")) return address;
+  if (host.described()) return std::nullopt;
+  return kDefaultMetadataAddress;
+}
+
+}  // namespace
+
+StatusOr<TpuSlice> FindSlice(const Host& host, const TpuInventory& tpus) {
+  std::optional<std::string> address = MetadataAddress(host, tpus);
+  if (!address) return SliceFromVariables(host, tpus);
+
+  StatusOr<EnvironmentChanges> metadata = QuerySliceMetadata(*address);
+  if (metadata.ok()) {
+    // A grid that the user set overrides the machine's own.
+    if (host.Variable("TPU_CHIPS_PER_HOST_BOUNDS")) metadata->erase("TPU_CHIPS_PER_HOST_BOUNDS");
+    return SliceFromVariables(host.With(*metadata), tpus);
+  }
+  if (metadata.status().code() != StatusCode::kNotFound) return metadata.status();
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(TpuSlice slice, SliceFromVariables(host, tpus));
+  slice.warnings.push_back(
+      StrCat(metadata.status().message(), " Taking this TPU host to be alone. Set ", kSkipMetadata,
+             "=1 if it is; in a slice, set ", kHostnames, ", TPU_WORKER_ID and TPU_HOST_BOUNDS."));
+  return slice;
+}
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,17 @@
+#pragma once
+
+// The variables through which a launch speaks to its workers. They are not for users to set.
+namespace pjrt_bridge::internal {
+
+// "spawn" or "run": marks a worker of ours.
+inline constexpr char kLaunchKind[] = "PJRT_BRIDGE_LAUNCH";
+// The worker's device indices, numbered as it sees them.
+inline constexpr char kWorkerShare[] = "PJRT_BRIDGE_SHARE";
+// The value of PJRT_DEVICE, if the launch detected it and the user did not ask for it.
+inline constexpr char kDetectedDevice[] = "PJRT_BRIDGE_DETECTED";
+// The run id of a torchrun around the launch, which tells it from one inside a worker.
+inline constexpr char kOuterRunId[] = "PJRT_BRIDGE_OUTER_RUN_ID";
+// A directory private to the launch on this host.
+inline constexpr char kLaunchDirectory[] = "PJRT_BRIDGE_LAUNCH_DIR";
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "pjrt_bridge/host.h"
+#include "pjrt_bridge/options.h"
+#include "pjrt_bridge/status.h"
+
+namespace pjrt_bridge {
+
+struct Chip {
+  std::string kind;
+  std::string address;
+};
+
+// What one accelerator offers on a host.
+struct Availability {
+  int device_count = 0;     // Usable now, after masks.
+  std::vector<Chip> chips;  // Present, whether usable or not.
+  std::optional<std::string> plugin;
+  std::optional<std::string> problem;
+  std::optional<std::string> hint;
+};
+
+// The devices that a request comes to on one host, and the processes that they make.
+struct Selection {
+  std::string accelerator;
+  std::vector<int> devices;  // Indices among the visible devices.
+  int process_count = 1;
+  int devices_per_process = 1;
+
+  // The part of `devices` that one of this host's processes owns.
+  std::vector<int> Share(int local_process_index) const {
+    auto first = devices.begin() + local_process_index * devices_per_process;
+    return {first, first + devices_per_process};
+  }
+};
+
+// Where an accelerator's plugin may be, after PJRT_BRIDGE_<NAME>_PLUGIN.
+struct PluginSearch {
+  std::vector<std::string> variables;  // Further variables that name the file.
+  std::vector<std::string> paths;      // Absolute, or relative to the host's plugin roots.
+  std::string install_command;
+};
+
+// What an accelerator needs of the processes that a launch starts on one host.
+struct WorkerLayout {
+  struct Worker {
+    EnvironmentChanges environment;
+    std::vector<int> devices;  // Its share, numbered as it will see them.
+  };
+  EnvironmentChanges import_environment;  // Read by libraries as they are imported.
+  EnvironmentChanges shared_environment;
+  std::vector<Worker> workers;
+  // Hardware that is wired across hosts lists them, in order. Empty otherwise.
+  std::vector<std::string> hosts;
+  int host_index = 0;
+  std::vector<std::string> warnings;
+};
+
+struct ClientRequest {
+  std::vector<int> devices;
+  std::string plugin;
+  Options options;  // The caller's own, which override the accelerator's.
+  // This process's place among those that form the client.
+  int process_index = 0;
+  int process_count = 1;
+};
+
+struct ClientSetup {
+  Options options;
+  EnvironmentChanges environment;      // In force while the client is being made.
+  std::vector<std::string> libraries;  // Loaded before the plugin; a failure is ignored.
+};
+
+// One kind of hardware. Only name() and Probe() must be overridden.
+// Methods may be called from any thread, are never called under a lock, and must not wake a driver.
+class PJRT_BRIDGE_API Accelerator {
+ public:
+  virtual ~Accelerator();
+
+  // Letters, digits and underscores, beginning with a letter.
+  virtual std::string name() const = 0;
+  // Counts the hardware. `plugin` is filled in by the caller.
+  virtual StatusOr<Availability> Probe(const Host& host) const = 0;
+  virtual StatusOr<PluginSearch> plugin() const;
+
+  // Whether the plugin makes as many devices as it is asked for.
+  virtual bool has_virtual_devices() const;
+  // How many devices "auto" means. By default, all.
+  virtual StatusOr<int> AutoDeviceCount(const Host& host, const Availability& availability) const;
+  // How many devices a process owns unless the caller says otherwise. By default, 1.
+  virtual int DevicesPerProcess(const Host& host) const;
+  // Refuses a selection that the hardware cannot form.
+  virtual Status CheckSelection(const Host& host, const Selection& selection) const;
+
+  virtual StatusOr<WorkerLayout> LayOutWorkers(const Host& host, const Selection& selection) const;
+  virtual StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const;
+  // Adds a likely cause to the plugin's failure to make a client.
+  virtual Status ExplainClientFailure(const Status& failure) const;
+
+  // Whether an open descriptor on `path` means that the driver is awake.
+  virtual bool IsDriverNode(const std::string& path) const;
+  // The nodes behind `devices` that one process at a time may hold. By default, none.
+  virtual std::vector<std::string> ExclusiveNodes(const Host& host,
+                                                  const std::vector<int>& devices) const;
+  // Python modules whose import does harm where this hardware is present.
+  virtual std::vector<std::string> UnsafeImports(const Host& host) const;
+};
+
+// Accelerators by name: cpu, cuda and tpu, then those registered. Lock-free, so it
+// can be used from any thread and after any fork.
+class PJRT_BRIDGE_API AcceleratorRegistry {
+ public:
+  AcceleratorRegistry();
+  ~AcceleratorRegistry();
+
+  // The process's registry, which is never destroyed.
+  static AcceleratorRegistry& Global();
+
+  // Replaces an earlier accelerator of the same name, unless that one is built in.
+  Status Register(std::shared_ptr<const Accelerator> accelerator);
+  // Ignores letter case and surrounding space. The result lives as long as the registry.
+  StatusOr<const Accelerator*> Find(const std::string& name) const;
+  std::vector<std::string> Names() const;
+  // The first of tpu and cuda that has a usable device, else cpu.
+  StatusOr<const Accelerator*> Detect(const Host& host) const;
+
+ private:
+  struct Entry;
+  void Push(std::string name, std::shared_ptr<const Accelerator> accelerator);
+  std::atomic<const Entry*> newest_{nullptr};
+};
+
+PJRT_BRIDGE_API Status RegisterAccelerator(std::shared_ptr<const Accelerator> accelerator);
+
+// Probes every accelerator. Caches nothing, uses no network and wakes no driver.
+PJRT_BRIDGE_API std::map<std::string, Availability> Discover(
+    const Host& host = Host::Current(),
+    const AcceleratorRegistry& registry = AcceleratorRegistry::Global());
+
+}  // namespace pjrt_bridge

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "pjrt_bridge/buffer.h"
+
+namespace pjrt_bridge {
+
+namespace internal {
+struct ExecutableState;
+}
+
+// A compiled program, one replica per device. Cheap to copy; keeps its client alive.
+// May be run from several threads at once.
+class PJRT_BRIDGE_API Executable {
+ public:
+  explicit Executable(std::shared_ptr<const internal::ExecutableState> state)
+      : state_(std::move(state)) {}
+
+  // This process's devices that it runs on, in replica order.
+  const std::vector<Device>& devices() const;
+
+  // Starts the program with one list of arguments per device, and returns one list of results per
+  // device without waiting for them. Arguments stay valid. Returns InvalidArgument for a wrong
+  // count, type, shape or device.
+  StatusOr<std::vector<std::vector<Buffer>>> Run(
+      const std::vector<std::vector<const Buffer*>>& arguments) const;
+
+ private:
+  std::shared_ptr<const internal::ExecutableState> state_;
+};
+
+}  // namespace pjrt_bridge

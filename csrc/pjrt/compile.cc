@@ -1,0 +1,97 @@
+#include "base/text.h"
+#include "pjrt/protos.h"
+#include "pjrt/state.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+PJRT_Program NewProgram() {
+  PJRT_Program program = {};
+  program.struct_size = PJRT_Program_STRUCT_SIZE;
+  return program;
+}
+
+// PJRT has no call for a program's parameters, but the optimised program holds them.
+std::optional<Signature> SignatureOf(const PJRT_Api* api, PJRT_Executable* executable) {
+  PJRT_Program program = NewProgram();
+  PJRT_ARGS(PJRT_Executable_OptimizedProgram, optimized);
+  optimized.executable = executable;
+  optimized.program = &program;
+  if (!PJRT_CALL(api, PJRT_Executable_OptimizedProgram, optimized).ok()) return std::nullopt;
+  std::string code(program.code_size, '\0');
+  program.code = code.data();
+  if (!PJRT_CALL(api, PJRT_Executable_OptimizedProgram, optimized).ok()) return std::nullopt;
+  return ReadSignature({program.format, program.format_size}, code);
+}
+
+Status Describe(PJRT_Executable* unloaded, ExecutableState& state) {
+  const PJRT_Api* api = state.client->api();
+  if (std::optional<Signature> signature = SignatureOf(api, unloaded)) {
+    if (!signature->plain) {
+      return InvalidArgumentError(
+          "Cannot run a program whose main takes or returns a tuple, a token or a dynamic shape.",
+          "Pass and return tensors of fixed shape.");
+    }
+    state.parameters = std::move(signature->parameters);
+  }
+  PJRT_ARGS(PJRT_Executable_NumOutputs, outputs);
+  outputs.executable = unloaded;
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(api, PJRT_Executable_NumOutputs, outputs));
+  state.output_count = outputs.num_outputs;
+  return OkStatus();
+}
+
+}  // namespace
+
+ExecutableState::~ExecutableState() {
+  if (raw == nullptr) return;
+  PJRT_ARGS(PJRT_LoadedExecutable_Destroy, destroy);
+  destroy.executable = raw;
+  (void)PJRT_CALL(client->api(), PJRT_LoadedExecutable_Destroy, destroy);
+}
+
+StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
+                                    std::string_view code, const std::vector<Device>& devices) {
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
+  auto state = std::make_shared<ExecutableState>();
+  state->client = client;
+  std::vector<int> ids;
+  for (const Device& device : devices) {
+    ids.push_back(device.id());
+    if (device.state().addressable) state->devices.push_back(device);
+  }
+
+  constexpr std::string_view kFormat = "mlir";
+  std::string terminated(code);  // MLIR's parser reads one byte past the end.
+  PJRT_Program program = NewProgram();
+  program.code = terminated.data();
+  program.code_size = terminated.size();
+  program.format = kFormat.data();
+  program.format_size = kFormat.size();
+  std::string options = CompileOptions(ids);
+  PJRT_ARGS(PJRT_Client_Compile, compile);
+  compile.client = client->raw;
+  compile.program = &program;
+  compile.compile_options = options.data();
+  compile.compile_options_size = options.size();
+  if (Status status = PJRT_CALL(client->api(), PJRT_Client_Compile, compile); !status.ok()) {
+    return Status(status.code(),
+                  StrCat("Cannot compile the program for ", Counted(ids.size(), "device"), ": ",
+                         status.message()),
+                  "Pass StableHLO text or bytecode with a function named main.");
+  }
+  state->raw = compile.executable;
+
+  PJRT_ARGS(PJRT_LoadedExecutable_GetExecutable, unloaded);
+  unloaded.loaded_executable = state->raw;
+  PJRT_BRIDGE_RETURN_IF_ERROR(
+      PJRT_CALL(client->api(), PJRT_LoadedExecutable_GetExecutable, unloaded));
+  Status described = Describe(unloaded.executable, *state);
+  PJRT_ARGS(PJRT_Executable_Destroy, destroy);
+  destroy.executable = unloaded.executable;
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(client->api(), PJRT_Executable_Destroy, destroy));
+  PJRT_BRIDGE_RETURN_IF_ERROR(described);
+  return Executable(std::move(state));
+}
+
+}  // namespace pjrt_bridge::internal

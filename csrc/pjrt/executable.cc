@@ -1,0 +1,96 @@
+#include <numeric>
+
+#include "base/text.h"
+#include "pjrt/state.h"
+
+namespace pjrt_bridge {
+namespace {
+
+// Plugins compare only sizes in bytes, or nothing, and some abort on a mismatch.
+Status CheckArguments(const std::vector<const Buffer*>& arguments, size_t expected_count,
+                      const Device& device, const std::optional<std::vector<Shape>>& parameters) {
+  if (arguments.size() != expected_count) {
+    return InvalidArgumentError(StrCat("The program takes ", Counted(expected_count, "argument"),
+                                       ", but device ", device.id(), " was given ",
+                                       arguments.size(), "."));
+  }
+  for (size_t index = 0; index < arguments.size(); ++index) {
+    const Buffer* buffer = arguments[index];
+    if (buffer == nullptr || buffer->raw() == nullptr) {
+      return InvalidArgumentError(StrCat("Argument ", index, " is null or was moved from."));
+    }
+    if (buffer->device() != device) {
+      bool same_client = buffer->device().state().client == device.state().client;
+      return InvalidArgumentError(
+          StrCat("Argument ", index, " is on device ", buffer->device().id(),
+                 same_client ? "" : " of another client", ", but its replica runs on device ",
+                 device.id(), "."),
+          "Put it on that device.");
+    }
+    if (parameters && !(buffer->shape() == (*parameters)[index])) {
+      return InvalidArgumentError(
+          StrCat("Argument ", index, " is ", buffer->shape().ToString(), ", but the program takes ",
+                 (*parameters)[index].ToString(), "."),
+          "Convert it to that type and shape.");
+    }
+  }
+  return OkStatus();
+}
+
+}  // namespace
+
+const std::vector<Device>& Executable::devices() const { return state_->devices; }
+
+StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
+    const std::vector<std::vector<const Buffer*>>& arguments) const {
+  const std::vector<Device>& devices = state_->devices;
+  if (arguments.size() != devices.size()) {
+    return InvalidArgumentError(StrCat("The program runs on ", Counted(devices.size(), "device"),
+                                       ", but was given arguments for ", arguments.size(), "."),
+                                "Call run() with one list of arguments per device.");
+  }
+  size_t input_count = state_->parameters ? state_->parameters->size() : arguments[0].size();
+  size_t output_count = state_->output_count;
+  std::vector<PJRT_Buffer*> inputs, outputs(devices.size() * output_count);
+  inputs.reserve(devices.size() * input_count);
+  std::vector<PJRT_Buffer* const*> input_lists;
+  std::vector<PJRT_Buffer**> output_lists;
+  for (size_t replica = 0; replica < devices.size(); ++replica) {
+    PJRT_BRIDGE_RETURN_IF_ERROR(
+        CheckArguments(arguments[replica], input_count, devices[replica], state_->parameters));
+    input_lists.push_back(inputs.data() + inputs.size());
+    for (const Buffer* buffer : arguments[replica]) inputs.push_back(buffer->raw());
+    output_lists.push_back(outputs.data() + replica * output_count);
+  }
+
+  std::vector<int64_t> kept(input_count);
+  std::iota(kept.begin(), kept.end(), 0);
+  PJRT_ExecuteOptions options = {};
+  options.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE;
+  options.non_donatable_input_indices = kept.data();
+  options.num_non_donatable_input_indices = kept.size();
+  PJRT_ARGS(PJRT_LoadedExecutable_Execute, execute);
+  execute.executable = state_->raw;
+  execute.options = &options;
+  execute.argument_lists = input_lists.data();
+  execute.num_devices = devices.size();
+  execute.num_args = input_count;
+  execute.output_lists = output_lists.data();
+  PJRT_BRIDGE_RETURN_IF_ERROR(
+      PJRT_CALL(state_->client->api(), PJRT_LoadedExecutable_Execute, execute));
+
+  std::vector<std::vector<Buffer>> results(devices.size());
+  Status failure;  // Every output is adopted even after a failure, so that none leaks.
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    StatusOr<Buffer> buffer = Buffer::Adopt(outputs[index], devices[index / output_count]);
+    if (buffer.ok()) {
+      results[index / output_count].push_back(*std::move(buffer));
+    } else {
+      failure = buffer.status();
+    }
+  }
+  PJRT_BRIDGE_RETURN_IF_ERROR(failure);
+  return results;
+}
+
+}  // namespace pjrt_bridge

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "pjrt/api.h"
+#include "pjrt_bridge/client.h"
+#include "pjrt_bridge/key_value_store.h"
+
+// What the public handles share. Destructors go through PJRT_CALL, so in a forked child they leave
+// the plugin alone.
+namespace pjrt_bridge::internal {
+
+struct DeviceState {
+  const ClientState* client;
+  PJRT_Device* raw;
+  int id;
+  int process_index;
+  bool addressable;
+  std::string kind;
+  Options attributes;
+};
+
+// One client's part of a store.
+struct StoreView {
+  std::shared_ptr<KeyValueStore> store;
+  std::string prefix;
+};
+
+// A Device points at one of `devices` and owns the whole ClientState.
+struct ClientState {
+  ~ClientState();
+  const PJRT_Api* api() const { return plugin->api(); }
+
+  const Plugin* plugin = nullptr;
+  PJRT_Client* raw = nullptr;
+  StoreView store;
+  std::string platform;
+  std::string platform_version;
+  std::vector<DeviceState> devices;
+};
+
+struct ExecutableState {
+  ~ExecutableState();
+
+  std::shared_ptr<const ClientState> client;
+  PJRT_LoadedExecutable* raw = nullptr;
+  std::vector<Device> devices;
+  std::optional<std::vector<Shape>> parameters;  // Nothing if the plugin does not reveal them.
+  size_t output_count = 0;
+};
+
+// `store.store` may be null.
+StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
+                                                          const Options& options, StoreView store);
+
+// Every device of the client, or only this process's, in the plugin's order.
+std::vector<Device> DevicesOf(const std::shared_ptr<const ClientState>& client,
+                              bool only_addressable);
+
+// Points the callbacks in `args` at `view`, which must outlive the client.
+void AttachStore(const StoreView& view, PJRT_Client_Create_Args& args);
+
+StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
+                                    std::string_view program, const std::vector<Device>& devices);
+
+}  // namespace pjrt_bridge::internal

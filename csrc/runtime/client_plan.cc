@@ -1,0 +1,105 @@
+#include "runtime/client_plan.h"
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "discovery/holders.h"
+#include "discovery/launch/plan.h"
+#include "discovery/plugin_search.h"
+#include "discovery/variables.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+// Hardware that was only detected gives way to the CPU when its plugin is not installed.
+StatusOr<std::string> FindPluginOrFallBack(Choice& choice, ClientPlan& plan) {
+  StatusOr<std::string> found = FindPlugin(*choice.accelerator, plan.host);
+  const Accelerator* cpu = *AcceleratorRegistry::Global().Find("cpu");
+  if (found.ok() || !choice.detected || choice.accelerator == cpu ||
+      PluginIsNamed(*choice.accelerator, plan.host)) {
+    return found;
+  }
+  plan.warnings.push_back(StrCat("This host has ", choice.accelerator->name(),
+                                 " devices, but their PJRT plugin is not installed, so the client ",
+                                 "uses the CPU. ", found.status().hint()));
+  choice = {cpu, true, ""};
+  return FindPlugin(*cpu, plan.host);
+}
+
+Status PlanStore(const InitOptions& options, const Placement& placement, ClientPlan& plan) {
+  if (!options.distributed) {
+    if (options.store == nullptr) return OkStatus();
+    return InvalidArgumentError("A store was given for a client that is not distributed.",
+                                "Pass distributed=True as well.");
+  }
+  plan.request.process_index = placement.process_index;
+  plan.request.process_count = placement.process_count;
+  plan.store = options.store;
+  if (plan.store != nullptr || placement.process_count == 1) return OkStatus();
+  std::optional<std::string> directory = plan.host.Variable(kLaunchDirectory);
+  if (!directory || placement.source != "pjrt-bridge" || placement.host_count > 1) {
+    return InvalidArgumentError(
+        StrCat("distributed=True needs a store: only our own launcher on one host supplies one, ",
+               "and this job is ", placement.source, "'s, on ",
+               Counted(placement.host_count, "host"), "."),
+        "Pass store=, such as pjrt_bridge.integrations.torch.TorchStore over a TCPStore. TPU "
+        "workers form one client without distributed=True.");
+  }
+  plan.store = MakeDirectoryStore(*directory + "/store");
+  return OkStatus();
+}
+
+}  // namespace
+
+StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
+                                      const Placement& placement, const Host& host) {
+  const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
+  bool shares_host = placement.launched() && !OwnsHost(placement);
+  // Under another launcher nobody has shared out virtual devices: each task makes its own.
+  bool makes_own = choice.accelerator->has_virtual_devices() && placement.source != "pjrt-bridge";
+  if (request.devices.kind != DeviceRequest::Kind::kAuto || !shares_host || makes_own) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
+    return OwnDevices{selection.devices, {}};
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(LaunchPlan plan,
+                               PlanShare(request, choice, placement, host, registry));
+  EnvironmentChanges environment = std::move(plan.worker_environments[0]);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(DeviceRequest share, ParseDevices(*environment[kWorkerShare] + ","));
+  environment.erase(kWorkerShare);
+  plan.shared_environment.erase(kDetectedDevice);
+  environment.merge(plan.shared_environment);
+  // The import environment is left out. A mask in it keeps the first devices in their places, and
+  // another library may have read the present one already.
+  return OwnDevices{share.indices, environment};
+}
+
+StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request) {
+  ClientPlan plan{options.plugin_roots ? Host::Current(*options.plugin_roots) : Host::Current()};
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice,
+                               Choose(request, plan.host, AcceleratorRegistry::Global()));
+  StatusOr<std::string> plugin =
+      options.plugin.empty() ? FindPluginOrFallBack(choice, plan) : options.plugin;
+  // Missing hardware is the better explanation, so it comes before a missing plugin.
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(OwnDevices own,
+                               SelectOwnDevices(request, choice, placement, plan.host));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(plan.request.plugin, std::move(plugin));
+
+  plan.accelerator = choice.accelerator;
+  plan.request.devices = own.indices;
+  plan.request.options = options.options;
+  plan.exact = request.devices.is_explicit() || (placement.launched() && !OwnsHost(placement));
+  plan.host = plan.host.With(own.environment);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability availability, plan.accelerator->Probe(plan.host));
+  plan.available = availability.device_count;
+  PJRT_BRIDGE_RETURN_IF_ERROR(PlanStore(options, placement, plan));
+  // A worker's launcher has looked already, and its peers may have the nodes open.
+  if (!placement.launched()) {
+    PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotHeld(plan.host, *plan.accelerator, own.indices));
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(plan.setup, plan.accelerator->SetUpClient(plan.host, plan.request));
+  plan.setup.environment.merge(own.environment);
+  for (const auto& [name, value] : options.options) plan.setup.options[name] = value;
+  return plan;
+}
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "discovery/request.h"
+#include "pjrt_bridge/runtime.h"
+
+// Deciding what client to make, which touches no plugin and takes no lock, and then making it.
+namespace pjrt_bridge::internal {
+
+struct OwnDevices {
+  std::vector<int> indices;
+  EnvironmentChanges environment;  // That a task of another launcher needs to reach them.
+};
+
+// In a launch, "auto" is this process's share.
+StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
+                                      const Placement& placement, const Host& host);
+
+struct ClientPlan {
+  Host host;
+  const Accelerator* accelerator = nullptr;
+  ClientRequest request = {};
+  ClientSetup setup = {};
+  // Whether fewer or other devices than `request.devices` would be wrong, not merely surprising.
+  bool exact = false;
+  int available = 0;  // The number of devices that "all" means.
+  std::shared_ptr<KeyValueStore> store = nullptr;
+  std::vector<std::string> warnings = {};
+};
+
+StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request);
+
+// `store_prefix` keeps this client's keys from an earlier one's. May add to the plan's warnings.
+StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan, const std::string& store_prefix);
+
+}  // namespace pjrt_bridge::internal

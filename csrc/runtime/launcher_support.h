@@ -1,0 +1,39 @@
+#pragma once
+
+#include "discovery/launch/plan.h"
+
+// What the Python launcher needs of the core. Exported, but no part of the public API.
+namespace pjrt_bridge::internal {
+
+struct LaunchRequest {
+  std::string kind;  // "spawn" or "run".
+  std::string accelerator;
+  std::string devices;
+  std::optional<std::string> process_count;  // As text, so that any integer gets its error here.
+  std::optional<std::string> devices_per_process;
+};
+
+// Plans a launch from this process, and checks that its devices are free.
+PJRT_BRIDGE_API StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& request, const Host& host);
+
+// Makes this process a new worker: forgets the placement of the template that it was forked from,
+// and fixes the one in its environment.
+PJRT_BRIDGE_API Status EnterWorker();
+
+// For a process that joins another launcher's job with several devices of its own.
+PJRT_BRIDGE_API Status SetDevicesPerProcess(int count);
+
+// Hands this process's devices to `owner`, a framework with a client of its own. Initialize() is
+// then FailedPrecondition with `hint`.
+PJRT_BRIDGE_API Status CedeDevices(const std::string& owner, const std::string& hint);
+
+// Gives the calling replica the ordinal that such a framework assigned it.
+PJRT_BRIDGE_API Status AdoptOrdinal(int ordinal);
+
+// What this process has open that a forked child could not use; nothing if it is clean.
+PJRT_BRIDGE_API std::optional<std::string> OpenDriver(const Host& host);
+
+// The calling replica's device index, numbered as the process sees its devices. Needs no client.
+PJRT_BRIDGE_API StatusOr<int> CurrentDeviceIndex(const Host& host);
+
+}  // namespace pjrt_bridge::internal

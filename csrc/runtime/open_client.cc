@@ -1,0 +1,84 @@
+#include <dlfcn.h>
+
+#include <cstdlib>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "discovery/holders.h"
+#include "pjrt/state.h"
+#include "runtime/client_plan.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+// The one place where the core edits the environment: libtpu can be told nothing in any other way.
+class ScopedEnvironment {
+ public:
+  explicit ScopedEnvironment(const EnvironmentChanges& changes) {
+    for (const auto& change : changes) {
+      const char* old = std::getenv(change.first.c_str());
+      saved_[change.first] = old == nullptr ? std::nullopt : std::optional<std::string>(old);
+    }
+    Apply(changes);
+  }
+  ~ScopedEnvironment() { Apply(saved_); }
+
+ private:
+  static void Apply(const EnvironmentChanges& changes) {
+    for (const auto& [name, value] : changes) {
+      value ? setenv(name.c_str(), value->c_str(), 1) : unsetenv(name.c_str());
+    }
+  }
+
+  EnvironmentChanges saved_;
+};
+
+Status Explain(const ClientPlan& plan, const Status& failure) {
+  std::string name = plan.accelerator->name();
+  std::string words = StrCat("The ", name, " plugin (", plan.request.plugin,
+                             ") could not make a client: ", failure.message());
+  if (Status held = CheckNotHeld(plan.host, *plan.accelerator, plan.request.devices); !held.ok()) {
+    return Status(held.code(), StrCat(held.message(), "\n", words), held.hint());
+  }
+  return plan.accelerator->ExplainClientFailure(
+      Status(failure.code(), words, StrCat("Run `pjrt-bridge doctor --accelerator ", name, "`.")));
+}
+
+// A plugin offers just the wanted devices, in ascending order, or else all that there are.
+StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, ClientPlan& plan) {
+  const std::vector<int>& wanted = plan.request.devices;
+  if (offered.size() == wanted.size()) {
+    std::vector<int> ranks;
+    for (int index : wanted) {
+      ranks.push_back(
+          std::count_if(wanted.begin(), wanted.end(), [&](int other) { return other < index; }));
+    }
+    return Pick(offered, ranks);
+  }
+  std::string mismatch =
+      StrCat("Expected ", Counted(wanted.size(), plan.accelerator->name() + " device"),
+             ", but the plugin offers ", offered.size(), ".");
+  if (!plan.exact && !offered.empty()) {
+    if (!plan.accelerator->has_virtual_devices()) plan.warnings.push_back(mismatch);
+    return offered;
+  }
+  std::vector<Device> picked = Pick(offered, wanted);
+  if (picked.size() == wanted.size()) return picked;
+  return NotFoundError(mismatch, "Compare `pjrt-bridge devices` with what the driver reports.");
+}
+
+}  // namespace
+
+StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan, const std::string& store_prefix) {
+  ScopedEnvironment environment(plan.setup.environment);
+  for (const std::string& library : plan.setup.libraries)
+    dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Plugin* plugin, Plugin::Load(plan.request.plugin));
+  auto state = CreateClient(*plugin, plan.setup.options, {plan.store, store_prefix});
+  if (!state.ok()) return Explain(plan, state.status());
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Device> devices,
+                               TakeWanted(DevicesOf(*state, true), plan));
+  return std::make_shared<Client>(*state, std::move(devices));
+}
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,114 @@
+"""Find a host's devices, initialise PJRT safely, count replicas and start one worker per device.
+
+Importing starts no thread, loads no plugin, imports no framework and changes no variable.
+"""
+
+from pjrt_bridge import native
+from pjrt_bridge.native import (
+    Buffer,
+    Client,
+    Device,
+    Executable,
+    __version__,
+    device,
+    device_type,
+    devices,
+    discover,
+    global_ordinal,
+    host_index,
+    init,
+    is_initialized,
+    is_master,
+    local_ordinal,
+    local_process_count,
+    placement,
+    process_count,
+    process_index,
+    register_accelerator,
+    replication_device_count,
+    replication_devices,
+    resolve,
+    set_replication_devices,
+    shutdown,
+    world_size,
+)
+
+# Importing `typing` for its flag would take longer than all the rest.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from pjrt_bridge._launcher.spawn import spawn
+    from pjrt_bridge.native import (
+        Accelerator,
+        Availability,
+        Chip,
+        DeadlineExceededError,
+        Error,
+        FailedPreconditionError,
+        InvalidArgumentError,
+        KeyValueStore,
+        NotFoundError,
+        Placement,
+        Selection,
+        StatusCode,
+        UnavailableError,
+        WorkerError,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "spawn":
+            from pjrt_bridge._launcher.spawn import spawn
+
+            return spawn
+        if name in __all__:
+            return getattr(native, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)
+
+
+__all__ = [
+    "Accelerator",
+    "Availability",
+    "Buffer",
+    "Chip",
+    "Client",
+    "DeadlineExceededError",
+    "Device",
+    "Error",
+    "Executable",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "KeyValueStore",
+    "NotFoundError",
+    "Placement",
+    "Selection",
+    "StatusCode",
+    "UnavailableError",
+    "WorkerError",
+    "__version__",
+    "device",
+    "device_type",
+    "devices",
+    "discover",
+    "global_ordinal",
+    "host_index",
+    "init",
+    "is_initialized",
+    "is_master",
+    "local_ordinal",
+    "local_process_count",
+    "native",
+    "placement",
+    "process_count",
+    "process_index",
+    "register_accelerator",
+    "replication_device_count",
+    "replication_devices",
+    "resolve",
+    "set_replication_devices",
+    "shutdown",
+    "spawn",
+    "world_size",
+]

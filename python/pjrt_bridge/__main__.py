@@ -1,0 +1,5 @@
+import sys
+
+from pjrt_bridge._cli.main import main
+
+sys.exit(main())

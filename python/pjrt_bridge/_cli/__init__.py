@@ -1,0 +1,1 @@
+"""The `pjrt-bridge` command, one file a subcommand."""

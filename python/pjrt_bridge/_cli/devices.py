@@ -1,0 +1,41 @@
+"""List each accelerator's devices and plugin, without waking a driver."""
+
+import argparse
+import collections
+import dataclasses
+import json
+
+import pjrt_bridge as pb
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def chips_text(found: pb.Availability) -> str:
+    kinds = collections.Counter(chip.kind for chip in found.chips)
+    return ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    accelerators = pb.discover()
+    if arguments.json:
+        fields = {name: dataclasses.asdict(found) for name, found in accelerators.items()}
+        print(json.dumps(fields, indent=2))
+        return 0
+    rows = [("ACCELERATOR", "DEVICES", "CHIPS", "PLUGIN")]
+    rows += [
+        (name, str(found.device_count), chips_text(found) or "-", found.plugin or "-")
+        for name, found in accelerators.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    notes = [
+        f"{name}: {found.problem} {found.hint or ''}".rstrip()
+        for name, found in accelerators.items()
+        if found.problem
+    ]
+    if notes:
+        print("", *notes, sep="\n")
+    return 0

@@ -1,0 +1,141 @@
+"""Which worker's failure ended a launch, and how to say so."""
+
+import contextlib
+import re
+import signal
+from dataclasses import dataclass, field
+
+from pjrt_bridge._errors import DeadlineExceededError, Error, WorkerError
+from pjrt_bridge._launcher import pickling, processes
+from pjrt_bridge._launcher.main_module import MissingGuardError
+from pjrt_bridge._launcher.messages import Raised
+
+# What gloo, NCCL and torch's stores raise in the peers of a worker that has gone.
+_LOST_PEER = re.compile(
+    r"closed by peer|gloo.*(reset by peer|broken pipe|connection refused|read error|write error)"
+    r"|DistNetworkError(?!.*EADDRINUSE)|remote process exited|ncclRemoteError"
+    r"|^RuntimeError: Connection reset by peer",
+    re.IGNORECASE,
+)
+# These may mean the same, but are too common to hold a launch up for.
+_LOST_CONNECTION = re.compile(r"(Connection\w*Error|BrokenPipeError|EOFError)\b")
+
+
+@dataclass
+class WorkerRecord:
+    """What the caller knows of one worker process."""
+
+    first_ordinal: int
+    expected_results: int
+    pid: int = 0
+    results: dict[int, bytes] = field(default_factory=dict)
+    raised: Raised | None = None
+    exit_code: int | None = None  # Negative for a signal.
+    signals_sent: set[int] = field(default_factory=set)  # By the caller, to stop it.
+    told_to_stop_first: bool = False  # Whether that came before its exception.
+    stack: str = ""
+
+    @property
+    def rank(self) -> int:
+        return self.raised.ordinal if self.raised else self.first_ordinal
+
+    @property
+    def signal(self) -> int | None:
+        return -self.exit_code if self.exit_code is not None and self.exit_code < 0 else None
+
+    @property
+    def failed(self) -> bool:
+        if self.raised or self.exit_code is None:
+            return self.raised is not None
+        return self.exit_code != 0 or len(self.results) < self.expected_results
+
+    @property
+    def lost_a_peer(self) -> bool:
+        return bool(self.raised and _LOST_PEER.search(self.raised.summary))
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether its end is explained by the caller's signals."""
+        if self.raised:
+            return self.told_to_stop_first
+        return self.signal in self.signals_sent if self.signal else bool(self.signals_sent)
+
+    def outcome(self) -> str:
+        if self.raised:
+            return f"raised {self.raised.summary}"
+        if self.signal:
+            verb = "stopped with" if self.was_stopped else "killed by"
+            return f"was {verb} {processes.signal_name(self.signal)}"
+        if self.exit_code is None:
+            return "was still running"
+        if not self.failed:
+            return "finished"
+        without = " without a result" if len(self.results) < self.expected_results else ""
+        return f"exited with status {self.exit_code}{without}"
+
+
+def _implausibility(worker: WorkerRecord) -> tuple[bool, bool, bool]:
+    lost_connection = bool(worker.raised and _LOST_CONNECTION.match(worker.raised.summary))
+    return worker.was_stopped, worker.lost_a_peer, lost_connection
+
+
+def failure_error(failures: list[WorkerRecord], workers: list[WorkerRecord]) -> Error:
+    """The error for the first of `failures` that is not a mere consequence of another."""
+    culprit = min(failures, key=_implausibility)
+    cause = _rebuild_exception(culprit)
+    if isinstance(cause, MissingGuardError):
+        return cause
+    details = culprit.raised.traceback if culprit.raised else culprit.stack
+    lines = [f"Rank {culprit.rank} (pid {culprit.pid}) {culprit.outcome()}"]
+    lines += ["", details.rstrip(), ""] if details else []
+    lines += [f"Rank {other.rank} {other.outcome()}" for other in workers if other is not culprit]
+    error = WorkerError("\n".join(lines).rstrip(), _hint(culprit, workers))
+    error.rank, error.pid, error.traceback = culprit.rank, culprit.pid, details
+    if culprit.signal is None:
+        error.exit_code = culprit.exit_code
+    elif culprit.raised and culprit.signal in culprit.signals_sent:
+        error.exit_code = 1  # It had failed, and was only slow to leave.
+    else:
+        error.signal = culprit.signal
+    error.__cause__ = cause
+    return error
+
+
+def _rebuild_exception(worker: WorkerRecord) -> BaseException | None:
+    with contextlib.suppress(Exception):  # Its text and traceback are in the message anyway.
+        if worker.raised and worker.raised.pickled:
+            rebuilt = pickling.unpack(worker.raised.pickled)
+            return rebuilt if isinstance(rebuilt, BaseException) else None
+    return None
+
+
+def _hint(culprit: WorkerRecord, workers: list[WorkerRecord]) -> str:
+    if culprit.lost_a_peer:
+        if finished := [str(w.rank) for w in workers if w.exit_code == 0 and not w.failed]:
+            return (
+                f"It lost a peer, and rank {', '.join(finished)} had finished. Make every rank "
+                "call the same collectives, the same number of times."
+            )
+        return "It lost a peer. If the job spans hosts, look for the cause on the others."
+    if culprit.signal == signal.SIGKILL and not culprit.raised:
+        return (
+            "SIGKILL often comes from the out-of-memory killer: check `dmesg` and the job's memory "
+            "limit, and try fewer workers or a smaller batch."
+        )
+    if culprit.exit_code == 0:
+        return "Return from the function in place of exiting."
+    return ""
+
+
+def timeout_error(seconds: float | None, workers: list[WorkerRecord]) -> DeadlineExceededError:
+    sections = [f"The workers did not finish within {seconds:g} s."]
+    for worker in workers:
+        state = "was still running" if worker.was_stopped else worker.outcome()
+        stack = (
+            worker.raised.traceback if worker.raised and not worker.was_stopped else worker.stack
+        )
+        sections.append(f"Rank {worker.rank} (pid {worker.pid}) {state}\n{stack}".rstrip())
+    return DeadlineExceededError(
+        "\n\n".join(sections),
+        "Raise the timeout, or look for a rank that is not where the others are waiting for it.",
+    )

@@ -1,0 +1,102 @@
+"""Pickled messages and descriptors over a socket pair that several processes may write to.
+
+A message is one packet, so it arrives whole or not at all, however its sender dies. A large one
+travels in a memory file, so sending never waits for a reader to take gigabytes.
+"""
+
+import array
+import os
+import pickle
+import select
+import socket
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from pjrt_bridge._errors import StatusCode, make_error
+
+_PACKET_SIZE = 16384
+_MOST_DESCRIPTORS = 16
+_IN_FILE = b"in a file"
+
+
+def memory_file() -> BinaryIO:
+    """A file with no name, which is gone once nobody has it open."""
+    return open(os.memfd_create("pjrt-bridge"), "w+b")
+
+
+def read_and_close(descriptor: int) -> bytes:
+    with open(descriptor, "rb", buffering=0) as file:
+        file.seek(0)
+        return file.readall()
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.settimeout(None)  # Whatever socket.setdefaulttimeout() says.
+        self._socket.set_inheritable(False)
+
+    @classmethod
+    def pair(cls) -> tuple["Channel", "Channel"]:
+        first, second = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        return cls(first.detach()), cls(second.detach())
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def hang_up(self) -> None:
+        """Ends the peer's input, even if a forked child has a copy of this socket."""
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+        """Does nothing if the peer is gone: `receive` reports that."""
+        packet = pickle.dumps(message)
+        if len(packet) <= _PACKET_SIZE:
+            self._send(packet, descriptors)
+            return
+        with memory_file() as file:
+            file.write(packet)
+            file.flush()
+            self._send(_IN_FILE, [*descriptors, file.fileno()])
+
+    def _send(self, packet: bytes, descriptors: Sequence[int]) -> None:
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))
+        try:
+            self._socket.sendmsg([packet], [rights] if descriptors else [], socket.MSG_NOSIGNAL)
+        except ConnectionError:
+            return
+
+    def wait(self, seconds: float | None) -> bool:
+        """Whether `receive` would now return at once."""
+        poller = select.poll()
+        poller.register(self, select.POLLIN)
+        return bool(poller.poll(None if seconds is None else min(seconds * 1000, 2**31 - 1)))
+
+    def receive(self) -> tuple[object, list[int]]:
+        """The next message and its descriptors. A bare byte is an int; the end is None."""
+        descriptors = array.array("i")
+        room = socket.CMSG_SPACE(_MOST_DESCRIPTORS * descriptors.itemsize)
+        try:
+            packet, rights, flags, _ = self._socket.recvmsg(
+                _PACKET_SIZE, room, socket.MSG_CMSG_CLOEXEC
+            )
+        except ConnectionResetError:  # The peer left mail unread. Its own is still to come.
+            return self.receive()
+        for _, _, data in rights:
+            descriptors.frombytes(data)
+        if flags & socket.MSG_CTRUNC:
+            for descriptor in descriptors:
+                os.close(descriptor)
+            raise make_error(
+                StatusCode.RESOURCE_EXHAUSTED,
+                "The launch needs more open files than this process may have.",
+                "Raise the limit with `ulimit -n`, or start fewer workers.",
+            )
+        if len(packet) <= 1:
+            return (packet[0] if packet else None), []
+        if packet == _IN_FILE:
+            packet = read_and_close(descriptors.pop())
+        return pickle.loads(packet), descriptors.tolist()

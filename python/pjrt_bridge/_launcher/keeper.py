@@ -1,0 +1,149 @@
+"""The keeper: parent of one launch's workers, and of whatever they orphan.
+
+It decides nothing. It starts the workers, signals them when told, and reports their ends. When the
+caller hangs up or dies, it ends every descendant and removes the launch's directory.
+"""
+
+import functools
+import os
+import select
+import shutil
+import signal
+
+from pjrt_bridge._launcher import processes, worker
+from pjrt_bridge._launcher.channel import Channel
+from pjrt_bridge._launcher.messages import (
+    STACK_SIGNAL,
+    Broken,
+    Exited,
+    Launch,
+    LaunchDescriptors,
+    PassedOn,
+    ProgramJob,
+    ScriptJob,
+    SendSignal,
+    Started,
+)
+
+# How often to check that the caller lives. Its socket shows its death at once, unless a process
+# that it forked has a copy.
+POLL_SECONDS = 0.25
+
+# A scheduler sends these to every process of a job. They are meant for the caller and the workers.
+_JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+def ignore_job_signals() -> None:
+    for number in (*_JOB_SIGNALS, STACK_SIGNAL):
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+class Keeper:
+    def __init__(
+        self, launch: Launch, control: Channel, given: LaunchDescriptors, payloads: list[int]
+    ) -> None:
+        self._launch = launch
+        self._control = control
+        self._given = given
+        self._payloads = payloads
+        self._children = processes.ChildWatch()
+        self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
+
+    def run(self, caller_pid: int) -> None:
+        processes.adopt_orphans()
+        try:
+            os.fchdir(self._given.directory)
+            self._launch.directory.mkdir(mode=0o700)
+            for local_rank in range(len(self._launch.worker_environments)):
+                self._start(local_rank)
+            while processes.is_alive(caller_pid) and self._serve():
+                pass
+        except OSError as error:
+            self._control.send(Broken(str(error)))
+        finally:
+            processes.send_signal(self._workers, signal.SIGKILL)
+            processes.end_descendants()
+            shutil.rmtree(self._launch.directory, ignore_errors=True)
+
+    def _start(self, local_rank: int) -> None:
+        pipes = {target: os.pipe() for target in self._launch.relayed}
+        # Blocked until the worker has its own dispositions, so that it ignores none by inheritance.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
+        pid = processes.fork(functools.partial(self._become_worker, local_rank, pipes, os.getpid()))
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        self._workers[pid] = local_rank
+        self._control.send(Started(local_rank, pid), [read for read, _ in pipes.values()])
+        for ends in pipes.values():
+            for end in ends:
+                os.close(end)
+
+    def _become_worker(
+        self, local_rank: int, pipes: dict[int, tuple[int, int]], keeper_pid: int
+    ) -> None:
+        processes.die_with_parent(keeper_pid)
+        self._children.close()
+        self._control.close()
+        given = self._given
+        if local_rank == 0 and isinstance(self._launch.job, (ScriptJob, ProgramJob)):
+            os.dup2(given.stdin, 0)
+        for target, direct in ((1, given.stdout), (2, given.stderr)):
+            os.dup2(pipes[target][1] if target in pipes else direct, target)
+        for descriptor in (given.directory, given.stderr, *sum(pipes.values(), ())):
+            os.close(descriptor)
+        os.setpgid(0, 0)
+        _restore_signals()
+        order = worker.Order(
+            self._launch.job,
+            local_rank,
+            self._launch.directory,
+            self._launch.sys_path,
+            given.reports,
+            (given.stdin, given.stdout),
+            self._payloads,
+        )
+        processes.apply_changes(
+            os.environ,
+            self._launch.shared_environment,
+            self._launch.worker_environments[local_rank],
+        )
+        worker.start(order, self._launch.fresh)
+
+    def _serve(self) -> bool:
+        """Handles what is ready. Returns False once the caller has hung up."""
+        select.select([self._control, self._children], [], [], POLL_SECONDS)
+        while self._control.wait(0):
+            command, _ = self._control.receive()
+            if isinstance(command, SendSignal):
+                ranks = set(command.local_ranks)
+                self._signal(
+                    [p for p, rank in self._workers.items() if rank in ranks], command.number
+                )
+            elif command in (signal.SIGSTOP, signal.SIGCONT):
+                processes.send_signal(processes.descendants(), command)
+            elif isinstance(command, int):
+                self._control.send(PassedOn(command))
+                self._signal([*self._workers], command)
+            else:
+                return False
+        for pid, exit_code in self._children.reap().items():
+            if pid in self._workers:
+                self._control.send(Exited(self._workers.pop(pid), exit_code))
+        return True
+
+    def _signal(self, pids: list[int], number: int) -> None:
+        # Only the worker: a checkpoint would fail if its data loaders died first. But a program
+        # is often a shell around the real one, so its whole group is signalled.
+        for pid in pids:
+            if not (
+                isinstance(self._launch.job, ProgramJob) and processes.send_signal([-pid], number)
+            ):
+                processes.send_signal([pid], number)
+        processes.send_signal(pids, signal.SIGCONT)  # A stopped worker would never act on it.
+
+
+def _restore_signals() -> None:
+    for number in _JOB_SIGNALS:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGINT, signal.default_int_handler)

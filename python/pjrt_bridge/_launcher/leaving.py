@@ -1,0 +1,64 @@
+"""A worker's exit: what users rely on in Python's own, without the slow teardown of every module."""
+
+import _io
+import atexit
+import contextlib
+import gc
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import NoReturn
+
+from pjrt_bridge._launcher.processes import libc
+
+_leaving = threading.Lock()
+
+
+def leave(code: int, wait_for_threads: bool = True) -> NoReturn:
+    try:
+        if wait_for_threads:
+            threading._shutdown()  # type: ignore[attr-defined]
+        _leaving.acquire()  # If two replicas fail, the second waits here for the first to finish.
+        atexit._run_exitfuncs()
+        _flush_files()
+        flush_streams()
+    finally:
+        os._exit(code)
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    libc.fflush(None)
+
+
+def _subclasses(base: type) -> Iterator[type]:
+    for subclass in type.__subclasses__(base):
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _flush_files() -> None:
+    """Saves what the files that were left open still hold, outer layers first."""
+    text: list[io.IOBase] = []
+    codecs: list[io.IOBase] = []
+    buffered: list[io.IOBase] = []
+    layer_of = {
+        kind: text
+        if issubclass(kind, io.TextIOBase)
+        else buffered
+        if kind.__module__ == "_io"
+        else codecs
+        for kind in _subclasses(_io._IOBase)
+    }
+    for file in [item for item in gc.get_objects() if type(item) in layer_of]:
+        layer_of[type(file)].append(file)
+    for layer in (text, codecs, buffered):
+        for file in layer:
+            with contextlib.suppress(Exception):  # It may be closed, or broken.
+                # A layer such as gzip writes its end only when it is closed.
+                if file.writable():
+                    file.close() if layer is codecs else file.flush()

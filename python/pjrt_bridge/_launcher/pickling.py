@@ -1,0 +1,139 @@
+"""Functions, arguments and results as bytes: by name where the other side has it, else by value."""
+
+import functools
+import inspect
+import io
+import mmap
+import pickle
+import sys
+import threading
+import types
+from collections.abc import Iterator, Mapping
+from typing import IO, Any, BinaryIO
+
+import cloudpickle
+
+from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._launcher import main_module
+from pjrt_bridge._launcher.channel import memory_file
+from pjrt_bridge._launcher.tensors import TensorReducer
+
+_DEEPEST_SEARCH = 8
+_by_value_lock = threading.Lock()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: IO[bytes], on_cpu: bool = False) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._reduce_tensor = TensorReducer(on_cpu)
+        self._is_importable = functools.cache(_is_importable)
+
+    @functools.cached_property
+    def _main_names(self) -> set[str]:
+        return main_module.names_in_workers()
+
+    def reducer_override(self, obj: object) -> Any:
+        if not issubclass(type(obj), (type, types.FunctionType)):
+            return self._reduce_tensor(obj)
+        module = sys.modules.get(getattr(obj, "__module__", ""))
+        if module is not None and module is sys.modules["__main__"]:
+            if module.__name__ == "__main__" and self._is_found_in_main(obj):
+                return NotImplemented  # cloudpickle would send it by value.
+        elif module is not None and not self._is_importable(module):
+            return self._by_value(obj, module)
+        return super().reducer_override(obj)
+
+    def _is_found_in_main(self, obj: Any) -> bool:
+        path = obj.__qualname__.split(".")
+        found = functools.reduce(
+            lambda at, name: getattr(at, name, None), path, sys.modules["__main__"]
+        )
+        return found is obj and path[0] in self._main_names
+
+    def _by_value(self, obj: object, module: types.ModuleType) -> Any:
+        with _by_value_lock:
+            if module.__name__ in cloudpickle.list_registry_pickle_by_value():
+                return super().reducer_override(obj)
+            cloudpickle.register_pickle_by_value(module)
+            try:
+                return super().reducer_override(obj)
+            finally:
+                cloudpickle.unregister_pickle_by_value(module)
+
+
+def _is_importable(module: types.ModuleType) -> bool:
+    """False for a source file that was loaded by its path, as pytest and plugin systems do."""
+    name = module.__name__
+    if name == main_module.WORKER_NAME or not str(getattr(module, "__file__", "")).endswith(".py"):
+        return True
+    if sys.modules.get(name) is not module:
+        return True  # Renamed, which cloudpickle cannot send by value.
+    package = name.partition(".")[0]
+    finders = (getattr(finder, "find_spec", None) for finder in sys.meta_path)
+    return any(find_spec(package, None) for find_spec in finders if find_spec)
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class("__main__" if module == main_module.WORKER_NAME else module, name)
+
+
+def pack(value: object, parts: Mapping[str, object], on_cpu: bool = False) -> BinaryIO:
+    """A memory file that holds `value`. An error names what, of its `parts`, cannot be pickled."""
+    file = memory_file()
+    try:
+        _Pickler(file, on_cpu).dump(value)
+        file.flush()
+    except Exception as error:
+        file.close()
+        path, culprit = _find_culprit(iter(parts.items()), _DEEPEST_SEARCH) or ("a value", value)
+        raise InvalidArgumentError(
+            f"Cannot pickle {path}, a {type(culprit).__name__}: {error}",
+            "Arguments and results travel between processes. Make such objects where they are used.",
+        ) from None
+    return file
+
+
+def try_pickle(value: object) -> bytes | None:
+    file = io.BytesIO()
+    try:
+        _Pickler(file, on_cpu=True).dump(value)
+    except Exception:
+        return None
+    return file.getvalue()
+
+
+def unpack(pickled: bytes) -> Any:
+    return _Unpickler(io.BytesIO(pickled)).load()
+
+
+def unpack_file(descriptor: int) -> Any:
+    """Leaves the file's offset alone, since every worker shares it."""
+    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
+        return pickle.loads(data)
+
+
+def _find_culprit(parts: Iterator[tuple[str, object]], depth: int) -> tuple[str, object] | None:
+    for path, part in parts:
+        if try_pickle(part) is None:
+            return (depth and _find_culprit(_parts_of(path, part), depth - 1)) or (path, part)
+    return None
+
+
+def _parts_of(path: str, value: object) -> Iterator[tuple[str, object]]:
+    if isinstance(value, (list, tuple)):
+        yield from ((f"{path}[{index}]", item) for index, item in enumerate(value))
+    elif isinstance(value, dict):
+        yield from ((f"{path}[{key!r}]", item) for key, item in value.items())
+    elif isinstance(value, types.FunctionType):
+        names = {name: value.__globals__.get(name) for name in value.__code__.co_names}
+        names.update(inspect.getclosurevars(value).nonlocals)
+        yield from (
+            (f"the variable {name!r} that {path} uses", item) for name, item in names.items()
+        )
+    elif isinstance(value, types.MethodType):
+        yield f"{path}.__self__", value.__self__
+    else:
+        yield from (
+            (f"{path}.{name}", item) for name, item in getattr(value, "__dict__", {}).items()
+        )

@@ -1,0 +1,226 @@
+"""The caller's side of template processes: starting, reusing, replacing and dismissing them."""
+
+import atexit
+import contextlib
+import logging
+import os
+import resource
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from pjrt_bridge._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
+from pjrt_bridge._launcher.channel import Channel, memory_file
+from pjrt_bridge._launcher.messages import Accepted, Launch, Refused, TemplateOrder
+
+# Enough for a template that has ended, then one that refuses, then a killed one, then a good one.
+_ATTEMPTS = 4
+_SECONDS_TO_EXIT = 2
+
+
+def _inherited_state() -> tuple[object, ...]:
+    """What else a child takes from the caller, and keeps if the caller changes it."""
+    status = Path("/proc/self/status").read_bytes().splitlines()
+    limits = (
+        resource.RLIMIT_NOFILE,
+        resource.RLIMIT_AS,
+        resource.RLIMIT_STACK,
+        resource.RLIMIT_CORE,
+    )
+    return (
+        [line for line in status if line.startswith((b"Umask", b"Uid", b"Gid", b"Groups"))],
+        os.sched_getaffinity(0),
+        os.getpriority(os.PRIO_PROCESS, 0),
+        [resource.getrlimit(limit) for limit in limits],
+    )
+
+
+@dataclass
+class Recipe:
+    """A template serves launches for as long as their recipes are equal."""
+
+    command: list[str]
+    environment: dict[str, str]
+    preloads: tuple[str, ...]
+    forbidden: tuple[str, ...]
+    inherited: tuple[object, ...] = field(default_factory=_inherited_state)
+
+
+class _Template:
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.launch_count = 0
+        self.ready = False
+        self.channel, theirs = Channel.pair()
+        self._output = memory_file()
+        with contextlib.closing(theirs):
+            # In a session of its own: the terminal's signals reach the workers through the caller.
+            self._process = subprocess.Popen(
+                recipe.command,
+                env=recipe.environment,
+                stdin=theirs.fileno(),
+                stdout=self._output,
+                stderr=self._output,
+                start_new_session=True,
+            )
+        self.channel.send(TemplateOrder(os.getpid(), recipe.preloads, recipe.forbidden))
+
+    def submit(self, launch: Launch, descriptors: list[int], deadline: float) -> object:
+        """Accepted, Refused, or None if the template has ended."""
+        if not self.ready:
+            answer = self._answer(deadline)
+            if not isinstance(answer, Accepted):
+                return answer
+            self.ready = True
+        self.channel.send(launch, descriptors)
+        return self._answer(deadline)
+
+    def _answer(self, deadline: float) -> object:
+        if not self.channel.wait(max(deadline - time.monotonic(), 0)):
+            raise _too_slow(self.recipe)
+        return self.channel.receive()[0]
+
+    def output(self) -> str:
+        return os.pread(self._output.fileno(), 4096, 0).decode(errors="replace").strip()
+
+    def end(self) -> None:
+        """For a template that no launch is using."""
+        try:
+            self.channel.hang_up()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_EXIT if self.ready else 0.1)
+        finally:
+            self._process.kill()
+            self._process.wait()
+            self.forget()
+
+    def forget(self) -> None:
+        self.channel.close()
+        self._output.close()
+        self._process.returncode = self._process.returncode or 0
+
+
+def _too_slow(recipe: Recipe) -> DeadlineExceededError:
+    importing = f", while importing {', '.join(recipe.preloads)}" if recipe.preloads else ""
+    return DeadlineExceededError(
+        f"The timeout passed before any worker had started{importing}.",
+        "The timeout includes start-up: raise it.",
+    )
+
+
+class _Pool:
+    def __init__(self) -> None:
+        # Held while a template starts or answers, which can take seconds.
+        self.submitting = threading.Lock()
+        self._lock = threading.RLock()  # Guards the rest, and every launch_count.
+        self.templates: list[_Template] = []
+        self._current: _Template | None = None  # The one that the next launch may reuse.
+        self._refused: list[Recipe] = []
+
+    def submit(
+        self, recipe: Recipe, launch: Launch, descriptors: list[int], deadline: float
+    ) -> _Template:
+        """The template that accepted the launch. The caller must `release` it."""
+        for _ in range(_ATTEMPTS):
+            if recipe in self._refused:
+                recipe, launch = replace(recipe, preloads=()), replace(launch, fresh=True)
+            template, answer = self._acquire(recipe), None
+            try:
+                answer = template.submit(launch, descriptors, deadline)
+                if isinstance(answer, Accepted):
+                    return template
+                output = template.output()
+            finally:
+                if not isinstance(answer, Accepted):
+                    self.release(template, keep=False)
+            if answer is None and not template.ready and recipe.preloads:
+                answer = Refused(f"the interpreter died. {output}".strip(" ."))
+            if isinstance(answer, Refused):
+                self._refuse(recipe, answer)
+        raise UnavailableError(
+            f"Cannot start {recipe.command[0]} for the workers. {output}".strip(),
+            "Check that it runs in the workers' environment.",
+        )
+
+    def _acquire(self, recipe: Recipe) -> _Template:
+        with self._lock:
+            if self._current is None or self._current.recipe != recipe:
+                self.dismiss_idle()
+                try:
+                    self._current = _Template(recipe)
+                except OSError as error:
+                    raise UnavailableError(f"Cannot start {recipe.command[0]}: {error}") from None
+                self.templates.append(self._current)
+            self._current.launch_count += 1
+            return self._current
+
+    def _refuse(self, recipe: Recipe, refusal: Refused) -> None:
+        if refusal.missing_module:
+            raise InvalidArgumentError(
+                f"Cannot preload {refusal.missing_module}: there is no such module.",
+                "Correct its name, or install it.",
+            )
+        self._refused.append(recipe)
+        logging.getLogger("pjrt_bridge").warning(
+            "pjrt-bridge: workers start as fresh interpreters, which is slower. In preloading %s, %s.",
+            ", ".join(recipe.preloads),
+            refusal.reason,
+        )
+
+    def release(self, template: _Template, keep: bool) -> None:
+        with self._lock:
+            template.launch_count -= 1
+            if template is self._current and not keep:
+                self._current = None
+            if template is not self._current and template.launch_count == 0:
+                self._end(template)
+
+    def dismiss_idle(self) -> None:
+        with self._lock:
+            if self._current and self._current.launch_count == 0:
+                template, self._current = self._current, None
+                self._end(template)
+
+    def _end(self, template: _Template) -> None:
+        self.templates.remove(template)
+        template.end()
+
+
+_pool = _Pool()
+
+
+@contextlib.contextmanager
+def running(
+    recipe: Recipe, launch: Launch, descriptors: list[int], deadline: float
+) -> Iterator[None]:
+    """Has a template start the launch. One for fresh interpreters does not stay afterwards."""
+    pool = _pool
+    patience = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
+    if not pool.submitting.acquire(timeout=patience):
+        raise _too_slow(recipe)
+    try:
+        template = pool.submit(recipe, launch, descriptors, deadline)
+    finally:
+        pool.submitting.release()
+    try:
+        yield
+    finally:
+        pool.release(template, keep=not launch.fresh)
+
+
+@atexit.register
+def dismiss_idle() -> None:
+    _pool.dismiss_idle()
+
+
+def _forget_parents_templates() -> None:
+    global _pool
+    for template in _pool.templates:
+        template.forget()
+    _pool = _Pool()
+
+
+os.register_at_fork(after_in_child=_forget_parents_templates)

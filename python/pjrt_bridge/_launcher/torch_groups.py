@@ -1,0 +1,59 @@
+"""Keeps torch's process groups alive until the process exits.
+
+After `destroy_process_group()`, a DDP module may hold the last reference to a gloo group. Freeing
+it then runs the group's destructor with the GIL held, waiting for a thread that needs the GIL.
+"""
+
+import ctypes
+import functools
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_PACKAGE = "torch.distributed"
+
+
+@functools.cache
+def keep_alive() -> None:
+    """Takes effect now if torch is imported, and otherwise when it is."""
+    if _PACKAGE in sys.modules:
+        _wrap_destroy(sys.modules[_PACKAGE])
+    else:
+        sys.meta_path.insert(0, _WhenImported())
+
+
+class _WhenImported:
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        if name != _PACKAGE:
+            return None
+        sys.meta_path.remove(self)
+        spec = importlib.util.find_spec(name)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_wrap(module: ModuleType) -> None:
+                execute(module)
+                _wrap_destroy(module)
+
+            spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
+        return spec
+
+
+def _wrap_destroy(distributed: Any) -> None:
+    if not distributed.is_available():
+        return
+    c10d = distributed.distributed_c10d
+    destroy = c10d.destroy_process_group
+
+    @functools.wraps(destroy)
+    def destroy_process_group(group: object = None) -> None:
+        for alive in c10d._world.pg_map:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(alive))
+        # A kept group keeps its store, so the next must not take its name and read its old keys.
+        count = c10d._world.group_count
+        destroy(group)
+        c10d._world.group_count = count
+
+    distributed.destroy_process_group = c10d.destroy_process_group = destroy_process_group

@@ -1,0 +1,200 @@
+"""A worker, from its fork to its exit."""
+
+import faulthandler
+import functools
+import importlib
+import multiprocessing
+import os
+import pickle
+import runpy
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from pjrt_bridge import native
+from pjrt_bridge._launcher import (
+    after_fork,
+    leaving,
+    main_module,
+    pickling,
+    processes,
+    torch_groups,
+)
+from pjrt_bridge._launcher.channel import Channel, memory_file, read_and_close
+from pjrt_bridge._launcher.messages import (
+    STACK_SIGNAL,
+    Debugging,
+    FunctionJob,
+    Job,
+    ProgramJob,
+    Raised,
+    Returned,
+    ScriptJob,
+    stack_file,
+)
+
+
+@dataclass
+class Order:
+    job: Job
+    local_rank: int
+    directory: Path
+    sys_path: list[str]
+    reports: int
+    terminal: tuple[int, int]  # The caller's standard input and output.
+    payloads: list[int]
+
+    def set_inheritable(self, inheritable: bool) -> None:
+        for descriptor in (self.reports, *self.terminal, *self.payloads):
+            os.set_inheritable(descriptor, inheritable)
+
+
+def start(order: Order, fresh: bool) -> NoReturn:
+    """Becomes the worker. The environment, streams and directory are already its own."""
+    if isinstance(order.job, ProgramJob):
+        processes.execute_program(order.job.path, order.job.argv)
+    if not fresh:
+        after_fork.refresh()
+        _Worker(order).run()
+    file = memory_file()
+    pickle.dump(order, file)
+    file.flush()
+    os.set_inheritable(file.fileno(), True)
+    order.set_inheritable(True)
+    processes.execute_program(
+        sys.executable, processes.python_command(__name__, [*sys.path, str(file.fileno())])
+    )
+
+
+def main() -> NoReturn:
+    """The entry of a fresh interpreter, whose last argument is the descriptor of its order."""
+    order = pickle.loads(read_and_close(int(sys.path.pop())))
+    order.set_inheritable(False)
+    _Worker(order).run()
+
+
+class _Worker:
+    def __init__(self, order: Order) -> None:
+        self._order = order
+        self._pid = os.getpid()
+        self._reports = Channel(order.reports)
+
+    def run(self) -> NoReturn:
+        job = self._order.job
+        self._guarded(self._prepare)
+        if isinstance(job, FunctionJob):
+            self._guarded(functools.partial(self._run_replicas, job))
+        elif isinstance(job, ScriptJob):
+            self._guarded(functools.partial(_run_script, job))
+        leaving.leave(0)
+
+    def _prepare(self) -> None:
+        order = self._order
+        stacks = os.open(stack_file(order.directory, order.local_rank), os.O_WRONLY | os.O_CREAT)
+        faulthandler.enable(stacks)
+        faulthandler.register(STACK_SIGNAL, stacks)
+        native._enter_worker()
+        sys.path[:] = order.sys_path
+        sys.argv = order.job.argv
+        importlib.invalidate_caches()
+        for stream in (sys.stdout, sys.stderr):  # So that a killed worker's lines are not lost.
+            stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
+        multiprocessing.current_process()._config["tempdir"] = str(order.directory)  # type: ignore[attr-defined]
+        torch_groups.keep_alive()
+        if not os.environ.get("PYTHONBREAKPOINT"):
+            sys.breakpointhook = self._breakpoint
+
+    def _breakpoint(self) -> None:
+        from pjrt_bridge._launcher.debugger import Debugger  # Imports pdb, which is slow.
+
+        def announce(active: bool) -> None:
+            self._reports.send(Debugging(self._order.local_rank, active))
+
+        Debugger(self._order.terminal, self._order.directory, announce).set_trace(sys._getframe(1))
+
+    def _run_replicas(self, job: FunctionJob) -> None:
+        main_module.load(job.main_module)
+        accelerators, call = self._order.payloads
+        for accelerator in pickling.unpack_file(accelerators):
+            native.register_accelerator(accelerator)
+        # Each replica gets its own copy of the arguments, as it would in a process of its own.
+        calls = [pickling.unpack_file(call) for _ in range(job.replica_count)]
+        for descriptor in self._order.payloads:
+            os.close(descriptor)
+
+        def replica(index: int) -> None:
+            native._bind_replica(index)
+            fn, args = calls[index]
+            result = fn(native.global_ordinal(), *args)
+            self._leave_if_forked(0)
+            with pickling.pack(result, {"the result": result}, on_cpu=True) as file:
+                returned = Returned(self._order.local_rank, native.global_ordinal())
+                self._reports.send(returned, [file.fileno()])
+
+        others = [
+            threading.Thread(
+                target=self._guarded,
+                args=[functools.partial(replica, index)],
+                name=f"replica-{index}",
+            )
+            for index in range(1, job.replica_count)
+        ]
+        for thread in others:
+            thread.start()
+        replica(0)  # On the main thread, where it can set signal handlers.
+        for thread in others:
+            thread.join()
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """Runs `work`. If it fails, reports that and ends the process, whatever the thread."""
+        try:
+            work()
+        except BaseException as error:
+            code = _exit_code(error)
+            if os.getpid() != self._pid and not isinstance(error, SystemExit):
+                traceback.print_exc()
+            self._leave_if_forked(code)
+            self._reports.send(self._describe(error))
+            leaving.leave(code, wait_for_threads=False)
+
+    def _leave_if_forked(self, code: int) -> None:
+        """A child that the user's code forked, and that came back here, is not the worker."""
+        if os.getpid() != self._pid:
+            leaving.flush_streams()
+            os._exit(code)
+
+    def _describe(self, error: BaseException) -> Raised:
+        frames = error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            frames = frames.tb_next
+        text = traceback.TracebackException(type(error), error, frames)
+        summary = next(line for line in text.format_exception_only() if not line.startswith(" "))
+        return Raised(
+            self._order.local_rank,
+            native.global_ordinal(),
+            summary.splitlines()[0],
+            "".join(text.format()),
+            pickling.try_pickle(error),
+        )
+
+
+def _run_script(job: ScriptJob) -> None:
+    try:
+        if job.is_module:
+            runpy.run_module(job.argv[0], run_name="__main__", alter_sys=True)
+        else:
+            runpy.run_path(job.argv[0], run_name="__main__")
+    except SystemExit as error:
+        if _exit_code(error) != 0:
+            raise
+
+
+def _exit_code(error: BaseException) -> int:
+    if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
+        return int(error.code or 0) & 0xFF
+    return 1
