@@ -35,10 +35,27 @@ PyMethodDef counters[] = {
     COUNTER("host_index", HostIndex, "This host's index in the job."),
     {}};
 
+PyObject* ReadCounter(PyObject*, void* counter) {
+  return static_cast<PyMethodDef*>(counter)->ml_meth(nullptr, nullptr);
+}
+
+// An object with each counter as a data attribute. torch.compile cannot call into C, but it can
+// read such an attribute, and checks it before it reuses a graph.
+py::object CountersAsAttributes() {
+  static PyGetSetDef attributes[std::size(counters)] = {};
+  for (size_t index = 0; counters[index].ml_name != nullptr; ++index) {
+    attributes[index] = {counters[index].ml_name, ReadCounter, nullptr, nullptr, &counters[index]};
+  }
+  PyType_Slot slots[] = {{Py_tp_getset, attributes}, {}};
+  PyType_Spec spec = {"pjrt_bridge.native._Counters", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT, slots};
+  return py::reinterpret_steal<py::object>(PyType_FromSpec(&spec))();
+}
+
 }  // namespace
 
 void BindReplication(py::module_& module) {
   if (PyModule_AddFunctions(module.ptr(), counters) != 0) throw py::error_already_set();
+  module.attr("_counters") = CountersAsAttributes();
   module.def(
       "replication_devices", [] { return Unwrap(ReplicationDevices()); },
       "One name per replica of the job, such as \"TPU:3\".");

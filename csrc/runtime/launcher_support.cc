@@ -4,6 +4,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/holders.h"
+#include "discovery/launch/rendezvous.h"
 #include "runtime/client_plan.h"
 #include "runtime/counts.h"
 
@@ -70,11 +71,17 @@ std::optional<std::string> OpenDriver(const Host& host) {
   return std::nullopt;
 }
 
-StatusOr<int> CurrentDeviceIndex(const Host& host) {
+StatusOr<std::pair<std::string, int>> OwnDevice(const Host& host) {
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice, Choose({}, host, AcceleratorRegistry::Global()));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(OwnDevices own, SelectOwnDevices({}, choice, placement, host));
-  return own.indices[std::min<size_t>(CurrentDevicePosition(), own.indices.size() - 1)];
+  size_t position = std::min<size_t>(CurrentDevicePosition(), own.indices.size() - 1);
+  return std::pair(choice.accelerator->name(), own.indices[position]);
+}
+
+StatusOr<EnvironmentChanges> CurrentRendezvous(const Host& host) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
+  return SharedRendezvous(host, placement, "");
 }
 
 }  // namespace pjrt_bridge::internal

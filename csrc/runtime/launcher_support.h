@@ -33,7 +33,10 @@ PJRT_BRIDGE_API Status AdoptOrdinal(int ordinal);
 // What this process has open that a forked child could not use; nothing if it is clean.
 PJRT_BRIDGE_API std::optional<std::string> OpenDriver(const Host& host);
 
-// The calling replica's device index, numbered as the process sees its devices. Needs no client.
-PJRT_BRIDGE_API StatusOr<int> CurrentDeviceIndex(const Host& host);
+// The calling replica's accelerator, and its device as the process numbers them. Needs no client.
+PJRT_BRIDGE_API StatusOr<std::pair<std::string, int>> OwnDevice(const Host& host);
+
+// MASTER_ADDR and MASTER_PORT for the job that this process is part of.
+PJRT_BRIDGE_API StatusOr<EnvironmentChanges> CurrentRendezvous(const Host& host);
 
 }  // namespace pjrt_bridge::internal

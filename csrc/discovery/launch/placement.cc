@@ -1,7 +1,5 @@
 #include <unistd.h>
 
-#include <cstring>
-
 #include "base/text.h"
 #include "discovery/device_request.h"
 #include "discovery/launch/launchers.h"
@@ -103,20 +101,24 @@ StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int lea
                               kHint);
 }
 
-// One pass that mostly looks at first letters: this is the cost of world_size() outside a launch.
+// This is the cost of world_size() outside a launch. A variable that changes gets a new pointer, so
+// the text is read only when the pointers differ from those last found free of a launch.
 bool EnvironmentMayHoldLaunch() {
-  auto starts = [](const char* entry, std::string_view prefix) {
-    return entry[1] == prefix[1] && std::strncmp(entry, prefix.data(), prefix.size()) == 0;
-  };
-  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    char first = **entry;
-    if ((first == 'R' && starts(*entry, "RANK=")) ||
-        (first == 'S' && starts(*entry, "SLURM_STEP_ID=")) ||
-        (first == 'O' && starts(*entry, "OMPI_COMM_WORLD_")) ||
-        (first == 'T' && starts(*entry, "TORCHELASTIC_RUN_ID=")) ||
-        (first == 'P' && starts(*entry, kLaunchKind))) {
-      return true;
+  constexpr size_t kRemembered = 512;
+  thread_local const char* remembered[kRemembered + 1] = {};
+  const char** known = remembered;
+  char** entries = environ;
+  if (entries == nullptr) return false;
+  size_t same = 0;
+#pragma GCC unroll 8
+  for (; entries[same] != nullptr; ++same) {
+    if (entries[same] != known[same]) break;
+  }
+  for (size_t index = same; entries[index] != nullptr; ++index) {
+    for (const char* prefix : {"RANK=", "SLURM_STEP_ID=", "OMPI_COMM_WORLD_", "TORCHELASTIC_RUN_ID=", kLaunchKind}) {
+      if (StartsWith(entries[index], prefix)) return true;
     }
+    if (index < kRemembered) known[index] = entries[index];
   }
   return false;
 }

@@ -57,6 +57,14 @@ StatusOr<Bounds> HostBounds(const Host& host, const TpuInventory& tpus, const Tp
       "Set TPU_HOST_BOUNDS to the slice's topology divided by a host's, such as 1,1,4 on v4-32.");
 }
 
+// The hosts that a type such as "v4-32" implies. Its number counts cores, two to a chip, except on
+// v5e and v6e.
+int64_t HostsOfType(const Host& host, int chips_per_host) {
+  std::vector<std::string> type = Split(Lower(host.Variable("TPU_ACCELERATOR_TYPE").value_or("")), '-');
+  bool counts_chips = StartsWith(type[0], "v5l") || type[0] == "v5e" || type[0] == "v6e";
+  return ParseInteger(type.back()).value_or(0) / (counts_chips ? 1 : 2) / chips_per_host;
+}
+
 StatusOr<TpuSlice> SliceFromVariables(const Host& host, const TpuInventory& tpus) {
   TpuSlice slice;
   int chips = tpus.chips.size();
@@ -67,12 +75,14 @@ StatusOr<TpuSlice> SliceFromVariables(const Host& host, const TpuInventory& tpus
                              .value_or(*Bounds::OfChips(chips));
   std::vector<std::string> hosts = Hostnames(host);
   if (hosts.size() <= 1) {
-    int64_t expected = BoundsIn(host, "TPU_HOST_BOUNDS").value_or(Bounds()).size();
-    if (expected == 1) return slice;
+    std::optional<Bounds> stated = BoundsIn(host, "TPU_HOST_BOUNDS");
+    int64_t expected = stated ? stated->size() : HostsOfType(host, chips);
+    if (expected <= 1) return slice;
     return InvalidArgumentError(
-        StrCat("TPU_HOST_BOUNDS describes ", expected, " hosts, but ", kHostnames, " lists ",
-               hosts.size(), "."),
-        StrCat("List every host of the slice in ", kHostnames, ", or unset TPU_HOST_BOUNDS."));
+        StrCat(stated ? "TPU_HOST_BOUNDS" : "TPU_ACCELERATOR_TYPE", " describes ", expected,
+               " hosts, but ", kHostnames, " lists ", hosts.size(), "."),
+        StrCat("List every host of the slice in ", kHostnames,
+               ", or set TPU_HOST_BOUNDS=1,1,1 to use this one alone."));
   }
 
   slice.hosts = std::move(hosts);

@@ -24,7 +24,7 @@ class PJRT_BRIDGE_API KeyValueStore {
   StatusOr<std::string> Get(const std::string& key, std::chrono::milliseconds timeout);
 };
 
-// A store in an existing directory that all the processes share and no other job uses.
+// A store in a directory that all the processes share and no other job uses.
 PJRT_BRIDGE_API std::shared_ptr<KeyValueStore> MakeDirectoryStore(std::string directory);
 
 }  // namespace pjrt_bridge

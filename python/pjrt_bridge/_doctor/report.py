@@ -64,10 +64,10 @@ def _examine(name: str, found: pb.Availability, named: bool, patience: float) ->
     if found.plugin:  # Otherwise the proof says the same.
         facts["note"] = found.problem or ""
     facts |= trial.prove(name, patience)
-    problem, hint = facts.pop("problem", None), facts.pop("hint", None)
+    problem, hint = facts.pop("problem", ""), facts.pop("hint", "")
     if conflict := owner and packages.conflict(*owner):
         problem, hint = "\n".join(filter(None, [problem, conflict[0]])), conflict[1]
-    return Finding("failed" if problem else "ok", facts, problem, hint)
+    return Finding("failed" if problem else "ok", facts, problem or None, hint or None)
 
 
 def _redacted(finding: Finding) -> Finding:

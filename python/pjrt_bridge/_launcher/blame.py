@@ -74,6 +74,12 @@ class WorkerRecord:
         return f"exited with status {self.exit_code}{without}"
 
 
+def without_launcher_frames(dump: str) -> str:
+    """Cuts each stack that faulthandler wrote where the user's code begins."""
+    trimmed = re.sub(r'(?m)(?<=\n)(  File ".*/_launcher/worker\.py".*\n)(  .*\n)*', "", dump)
+    return re.sub(r"\nExtension modules: .*\n?", "", trimmed)
+
+
 def _implausibility(worker: WorkerRecord) -> tuple[bool, bool, bool]:
     lost_connection = bool(worker.raised and _LOST_CONNECTION.match(worker.raised.summary))
     return worker.was_stopped, worker.lost_a_peer, lost_connection

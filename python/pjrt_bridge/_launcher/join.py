@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -31,12 +30,8 @@ def environment(plan: LaunchPlan, settings: Settings) -> Iterator[None]:
         plan.shared_environment,
         *plan.worker_environments,
     )
-    before = {name: os.environ.get(name) for change in changes for name in change}
-    try:
-        processes.apply_changes(os.environ, *changes)
+    with processes.changed_environment(*changes):
         yield
-    finally:
-        processes.apply_changes(os.environ, before)
 
 
 def call_in_place(

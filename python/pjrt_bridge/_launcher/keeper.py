@@ -111,7 +111,7 @@ class Keeper:
 
     def _serve(self) -> bool:
         """Handles what is ready. Returns False once the caller has hung up."""
-        select.select([self._control, self._children], [], [], POLL_SECONDS)
+        select.select([self._control.fileno(), self._children.fileno()], [], [], POLL_SECONDS)
         while self._control.wait(0):
             command, _ = self._control.receive()
             if isinstance(command, SendSignal):
@@ -119,7 +119,7 @@ class Keeper:
                 self._signal(
                     [p for p, rank in self._workers.items() if rank in ranks], command.number
                 )
-            elif command in (signal.SIGSTOP, signal.SIGCONT):
+            elif isinstance(command, int) and command in (signal.SIGSTOP, signal.SIGCONT):
                 processes.send_signal(processes.descendants(), command)
             elif isinstance(command, int):
                 self._control.send(PassedOn(command))

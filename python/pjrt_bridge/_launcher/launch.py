@@ -1,6 +1,7 @@
 """One launch, from its plan to its workers' results."""
 
 import contextlib
+import itertools
 import math
 import os
 import secrets
@@ -20,10 +21,16 @@ from pjrt_bridge._launcher.messages import Job, Launch, LaunchDescriptors, Progr
 from pjrt_bridge._launcher.output import Output
 from pjrt_bridge._launcher.settings import Settings, idle_seconds
 from pjrt_bridge._launcher.supervisor import Supervisor
+from pjrt_bridge._launcher.torch_groups import LAUNCH_NUMBER
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 if TYPE_CHECKING:
     from pjrt_bridge.native import _Devices
+
+
+LAUNCH_DIRECTORY = "PJRT_BRIDGE_LAUNCH_DIR"
+
+_launch_numbers = itertools.count()
 
 
 def warn(message: str) -> None:
@@ -74,7 +81,7 @@ def launch(
         shared = {name: environment.get(name) for name in POOL_VARIABLES}
         shared |= plan.shared_environment
         shared |= stack.enter_context(_rendezvous(plan, settings, environment))
-        shared["PJRT_BRIDGE_LAUNCH_DIR"] = str(directory)
+        shared |= {LAUNCH_DIRECTORY: str(directory), LAUNCH_NUMBER: str(next(_launch_numbers))}
         # The template has nothing that differs between launches or workers, not even a stale copy.
         for name in {*shared, *plan.worker_environments[0]}:
             environment.pop(name, None)

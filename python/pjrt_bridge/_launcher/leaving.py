@@ -36,7 +36,7 @@ def flush_streams() -> None:
 
 
 def _subclasses(base: type) -> Iterator[type]:
-    for subclass in type.__subclasses__(base):
+    for subclass in base.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)
 

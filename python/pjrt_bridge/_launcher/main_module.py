@@ -56,7 +56,7 @@ def names_in_workers() -> set[str]:
         tree = ast.parse(Path(str(main.__file__)).read_bytes())
     except (SyntaxError, ValueError):
         return set()
-    guarded = set()
+    guarded: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test):
             guarded.update(_defined_in(node))

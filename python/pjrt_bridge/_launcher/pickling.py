@@ -3,7 +3,10 @@
 import functools
 import inspect
 import io
+import linecache
+import marshal
 import mmap
+import os
 import pickle
 import sys
 import threading
@@ -33,6 +36,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return main_module.names_in_workers()
 
     def reducer_override(self, obj: object) -> Any:
+        if type(obj) is types.CodeType:  # cloudpickle drops the file name, which tracebacks need.
+            source = (
+                None if os.path.isfile(obj.co_filename) else linecache.cache.get(obj.co_filename)
+            )
+            return _load_code, (marshal.dumps(obj), source if source and len(source) > 1 else None)
         if not issubclass(type(obj), (type, types.FunctionType)):
             return self._reduce_tensor(obj)
         module = sys.modules.get(getattr(obj, "__module__", ""))
@@ -45,9 +53,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _is_found_in_main(self, obj: Any) -> bool:
         path = obj.__qualname__.split(".")
-        found = functools.reduce(
-            lambda at, name: getattr(at, name, None), path, sys.modules["__main__"]
-        )
+        found: object = sys.modules["__main__"]
+        for name in path:
+            found = getattr(found, name, None)
         return found is obj and path[0] in self._main_names
 
     def _by_value(self, obj: object, module: types.ModuleType) -> Any:
@@ -59,6 +67,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return super().reducer_override(obj)
             finally:
                 cloudpickle.unregister_pickle_by_value(module)
+
+
+def _load_code(marshalled: bytes, source: Any) -> Any:
+    """`source` holds the lines of code that is in no file, such as a notebook's cell."""
+    code = marshal.loads(marshalled)
+    if source:
+        linecache.cache.setdefault(code.co_filename, source)
+    return code
 
 
 def _is_importable(module: types.ModuleType) -> bool:
@@ -74,6 +90,13 @@ def _is_importable(module: types.ModuleType) -> bool:
 
 
 class _Unpickler(pickle.Unpickler):
+    def __init__(self, pickled: bytes, shared: Mapping[str, object]) -> None:
+        super().__init__(io.BytesIO(pickled))
+        self._shared = shared
+
+    def persistent_load(self, name: str) -> object:
+        return self._shared[name]
+
     def find_class(self, module: str, name: str) -> Any:
         return super().find_class("__main__" if module == main_module.WORKER_NAME else module, name)
 
@@ -89,22 +112,29 @@ def pack(value: object, parts: Mapping[str, object], on_cpu: bool = False) -> Bi
         path, culprit = _find_culprit(iter(parts.items()), _DEEPEST_SEARCH) or ("a value", value)
         raise InvalidArgumentError(
             f"Cannot pickle {path}, a {type(culprit).__name__}: {error}",
-            "Arguments and results travel between processes. Make such objects where they are used.",
+            "Arguments and results travel between processes. Make it where it is used.",
         ) from None
     return file
 
 
-def try_pickle(value: object) -> bytes | None:
+def try_pickle(value: object, shared: Mapping[str, object] | None = None) -> bytes | None:
+    """The `shared` objects travel as their names, for `unpack` to replace with the reader's own."""
+    names = {id(item): name for name, item in (shared or {}).items()}
+
+    class Pickler(_Pickler):
+        def persistent_id(self, obj: object) -> str | None:
+            return names.get(id(obj))
+
     file = io.BytesIO()
     try:
-        _Pickler(file, on_cpu=True).dump(value)
+        (Pickler if names else _Pickler)(file, on_cpu=True).dump(value)
     except Exception:
         return None
     return file.getvalue()
 
 
-def unpack(pickled: bytes) -> Any:
-    return _Unpickler(io.BytesIO(pickled)).load()
+def unpack(pickled: bytes, shared: Mapping[str, object] | None = None) -> Any:
+    return _Unpickler(pickled, shared or {}).load()
 
 
 def unpack_file(descriptor: int) -> Any:

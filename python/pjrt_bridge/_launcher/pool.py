@@ -165,7 +165,8 @@ class _Pool:
             )
         self._refused.append(recipe)
         logging.getLogger("pjrt_bridge").warning(
-            "pjrt-bridge: workers start as fresh interpreters, which is slower. In preloading %s, %s.",
+            "pjrt-bridge: workers start as fresh interpreters, which is slower. "
+            "In preloading %s, %s.",
             ", ".join(recipe.preloads),
             refusal.reason,
         )

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -35,6 +35,16 @@ def apply_changes(
                 environment.pop(name, None)
             else:
                 environment[name] = value
+
+
+@contextlib.contextmanager
+def changed_environment(*changes: Mapping[str, str | None]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for change in changes for name in change}
+    try:
+        apply_changes(os.environ, *changes)
+        yield
+    finally:
+        apply_changes(os.environ, before)
 
 
 def fork(child: Callable[[], object]) -> int:

@@ -134,7 +134,7 @@ class Supervisor:
     def _read_stack(self, local_rank: int) -> str:
         with contextlib.suppress(OSError):
             file = messages.stack_file(self._launch.directory, local_rank)
-            return file.read_text(errors="replace")
+            return blame.without_launcher_frames(file.read_text(errors="replace"))
         return ""
 
     def _hear_keeper(self) -> None:

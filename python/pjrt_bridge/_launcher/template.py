@@ -9,7 +9,6 @@ import importlib
 import os
 import select
 import shutil
-import signal
 import sys
 import time
 from dataclasses import dataclass
@@ -114,9 +113,9 @@ class _Template:
         serving = True
         idle_at = time.monotonic() + max(idle_seconds(os.environ), keeper.POLL_SECONDS * 20)
         while serving or self._running:
-            sources = [self._children, self._caller] if serving else [self._children]
+            sources = [self._children.fileno(), *([self._caller.fileno()] if serving else [])]
             ready, _, _ = select.select(sources, [], [], keeper.POLL_SECONDS)
-            if self._caller in ready:
+            if self._caller.fileno() in ready:
                 serving = self._take_request()
             if self._running:
                 idle_at = time.monotonic() + idle_seconds(os.environ)

@@ -7,10 +7,14 @@ it then runs the group's destructor with the GIL held, waiting for a thread that
 import ctypes
 import functools
 import importlib.util
+import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+# How many launches the caller had made before this one. Each host of a job counts alike.
+LAUNCH_NUMBER = "PJRT_BRIDGE_LAUNCH_NUMBER"
 
 _PACKAGE = "torch.distributed"
 
@@ -41,10 +45,19 @@ class _WhenImported:
         return spec
 
 
+def first_group_number() -> int:
+    """torchrun's store outlives a launch and a restart, and a group's keys follow its number."""
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        return 0
+    restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
+    return restarts * 10**10 + int(os.environ.get(LAUNCH_NUMBER, 0)) * 10**5
+
+
 def _wrap_destroy(distributed: Any) -> None:
     if not distributed.is_available():
         return
     c10d = distributed.distributed_c10d
+    c10d._world.group_count += first_group_number()
     destroy = c10d.destroy_process_group
 
     @functools.wraps(destroy)

@@ -1,0 +1,83 @@
+#include "pjrt/program_text.h"
+
+#include <map>
+
+#include "base/text.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+struct Function {
+  bool has_body = false;
+  std::vector<std::string> callees;
+  enum { kUnseen, kEntered, kChecked } state = kUnseen;
+};
+
+bool IsWordCharacter(char c) {
+  return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') ||
+         std::string_view("_.$@%").find(c) != std::string_view::npos;
+}
+
+// Takes the next word or string from `rest`, skipping comments and punctuation. Empty at the end.
+std::string_view NextWord(std::string_view& rest) {
+  while (!rest.empty() && !IsWordCharacter(rest[0]) && rest[0] != '"') {
+    rest.remove_prefix(StartsWith(rest, "//") ? std::min(rest.find('\n'), rest.size()) : 1);
+  }
+  size_t size = 0;
+  while (size < rest.size() && IsWordCharacter(rest[size])) ++size;
+  if (size < rest.size() && rest[size] == '"') {
+    for (++size; size < rest.size() && rest[size] != '"';) size += rest[size] == '\\' ? 2 : 1;
+    size = std::min(size + 1, rest.size());
+  }
+  std::string_view word = rest.substr(0, size);
+  rest.remove_prefix(size);
+  return word;
+}
+
+std::map<std::string, Function> ReadFunctions(std::string_view rest) {
+  std::map<std::string, Function> functions;
+  Function outside, *current = &outside;
+  enum { kNothing, kDefinition, kCall } next_symbol = kNothing;
+  for (std::string_view word; !(word = NextWord(rest)).empty();) {
+    if (word == "\"func.func\"") return {};
+    if (word == "func.func") next_symbol = kDefinition;
+    if (word == "call" || word == "func.call" || word == "callee") next_symbol = kCall;
+    if (word.find("return") != word.npos && word[0] != '@') current->has_body = true;
+    if (word[0] != '@') continue;
+    if (next_symbol == kDefinition) current = &functions[std::string(word)];
+    if (next_symbol == kCall) current->callees.emplace_back(word);
+    next_symbol = kNothing;
+  }
+  return functions;
+}
+
+}  // namespace
+
+Status CheckCalls(std::string_view program) {
+  if (StartsWith(program, "ML\xEFR")) return OkStatus();  // Bytecode.
+  std::map<std::string, Function> functions = ReadFunctions(program);
+  std::vector<std::string> path = {"@main"};
+  while (functions.count("@main") > 0 && !path.empty()) {
+    Function& function = functions[path.back()];
+    if (!function.has_body) {
+      return InvalidArgumentError(StrCat("Cannot compile the program: ", path.back(), " has no body."),
+                                  "Define every function that main uses.");
+    }
+    function.state = function.callees.empty() ? Function::kChecked : Function::kEntered;
+    if (function.callees.empty()) {
+      path.pop_back();
+      continue;
+    }
+    auto callee = functions.find(function.callees.back());
+    function.callees.pop_back();
+    if (callee == functions.end() || callee->second.state == Function::kChecked) continue;
+    if (callee->second.state == Function::kEntered) {
+      return InvalidArgumentError(StrCat("Cannot compile the program: ", callee->first, " is recursive."),
+                                  "Write the loop with stablehlo.while.");
+    }
+    path.push_back(callee->first);
+  }
+  return OkStatus();
+}
+
+}  // namespace pjrt_bridge::internal

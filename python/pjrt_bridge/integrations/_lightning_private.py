@@ -1,0 +1,271 @@
+"""Every use of Lightning's private names, so that a new release has one file to check."""
+
+import contextlib
+import functools
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.fabric.connector import _Connector
+from lightning.fabric.strategies.launchers import multiprocessing as fabric_launchers
+from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
+from lightning.pytorch import LightningDataModule
+from lightning.pytorch.strategies.launchers import multiprocessing as trainer_launchers
+from lightning.pytorch.trainer.connectors import data_connector
+from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector
+from lightning.pytorch.trainer.states import RunningStage, TrainerFn
+from torch.utils.data import DataLoader, SequentialSampler
+
+import pjrt_bridge as pb
+from pjrt_bridge._launcher import pickling
+
+
+def after_choosing_strategy(check: Callable[[Any, object], None]) -> None:
+    """Has every Trainer and Fabric call `check(strategy, cluster_environment)` as it is built."""
+
+    def extend(connector_class: Any) -> None:
+        choose = connector_class._lazy_init_strategy
+
+        @functools.wraps(choose)
+        def choose_and_check(connector: Any) -> None:
+            choose(connector)
+            check(connector.strategy, connector.cluster_environment)
+
+        connector_class._lazy_init_strategy = choose_and_check
+
+    extend(_AcceleratorConnector)
+    extend(_Connector)
+
+
+class GlobalState:
+    """The settings that a script makes under its main guard. Reading them does not start CUDA."""
+
+    def __init__(self) -> None:
+        self._deterministic = torch.are_deterministic_algorithms_enabled()
+        self._warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+        self._benchmark = torch.backends.cudnn.benchmark
+        self._dtype = torch.get_default_dtype()
+        self._generators = _collect_rng_states(include_cuda=False)
+        self._precision = None
+        with contextlib.suppress(RuntimeError):  # Raised if torch's per-backend settings were used.
+            self._precision = torch.get_float32_matmul_precision()
+
+    def restore(self) -> None:
+        torch.use_deterministic_algorithms(self._deterministic, warn_only=self._warn_only)
+        torch.backends.cudnn.benchmark = self._benchmark
+        torch.set_default_dtype(self._dtype)
+        _set_rng_states(self._generators)
+        if self._precision:
+            torch.set_float32_matmul_precision(self._precision)
+
+
+def _refuse_other_devices(strategy: Any) -> None:
+    kinds = {getattr(device, "type", "xla") for device in strategy.parallel_devices}
+    if not kinds <= {"cpu", "cuda"}:
+        raise pb.InvalidArgumentError(
+            f"{type(strategy).__name__} trains on cpu and cuda, not on {kinds.pop()} devices.",
+            'On TPU use Lightning\'s own XLAStrategy (strategy="xla"), or pass accelerator="cpu".',
+        )
+
+
+# Lightning recognises a launcher that needs a function by its base class.
+class _FabricLauncher(fabric_launchers._MultiProcessingLauncher):
+    is_interactive_compatible = True
+
+    def launch(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        strategy: Any = self._strategy
+        return strategy.spawn(_first_result, functools.partial(function, *args, **kwargs))[0]
+
+
+def _first_result(call: Callable[[], Any]) -> Any:
+    result = call()
+    joined = os.environ.get("PJRT_BRIDGE_LAUNCH") != "spawn"
+    return result if joined or pb.local_ordinal() == 0 else None
+
+
+class _TrainerLauncher(trainer_launchers._MultiProcessingLauncher):
+    is_interactive_compatible = True
+
+    def launch(
+        self, function: Callable[..., Any], *args: Any, trainer: Any = None, **kwargs: Any
+    ) -> Any:
+        strategy: Any = self._strategy
+        call = functools.partial(function, *args, **kwargs)
+        if trainer is None:
+            return strategy.spawn(_first_result, call)[0]
+        results, state = strategy.spawn(_run_stage, trainer, call, os.getpid())[0]
+        if state is not None:
+            for data in (*args, *kwargs.values()):
+                if isinstance(data, LightningDataModule):
+                    trainer.datamodule, data.trainer = data, trainer
+            state.restore(trainer)
+        return results
+
+
+class FabricLaunching:
+    _launcher: Any
+
+    def _configure_launcher(self: Any) -> None:
+        _refuse_other_devices(self)
+        self._launcher = _FabricLauncher(self)
+
+
+class TrainerLaunching:
+    _launcher: Any
+
+    def _configure_launcher(self: Any) -> None:
+        _refuse_other_devices(self)
+        self._launcher = _TrainerLauncher(self)
+
+
+def _run_stage(trainer: Any, call: Callable[[], Any], caller_pid: int) -> tuple[Any, Any]:
+    """Runs fit, validate, test or predict in a worker. The host's first returns the outcome."""
+    originals = _shared_objects(trainer)
+    # With such a launcher Lightning would refuse to keep predictions.
+    launcher, trainer.strategy._launcher = trainer.strategy._launcher, None
+    try:
+        with _predicting_whole_batches():
+            results = call()
+    finally:
+        trainer.strategy._launcher = launcher
+    if trainer.state.fn == TrainerFn.PREDICTING and results is not None:
+        results = _all_predictions(trainer)
+    if os.getpid() == caller_pid:  # It joined another launcher's job, so the state is in place.
+        return results, None
+    state = _TrainerState(trainer, originals)  # On every rank, since a hook may be a collective.
+    return (results, state) if pb.local_ordinal() == 0 else (None, None)
+
+
+@contextlib.contextmanager
+def _predicting_whole_batches() -> Iterator[None]:
+    """Deals out batches, not samples, so that the results can be put back in the loader's order."""
+    connector: Any = data_connector._DataConnector
+    resolve = connector._resolve_sampler
+
+    def resolve_by_batch(
+        self: Any, loader: DataLoader[Any], shuffle: bool, mode: Any = None
+    ) -> Any:
+        size = loader.batch_size
+        by_batch = (
+            mode == RunningStage.PREDICTING and size and type(loader.sampler) is SequentialSampler
+        )
+        if not (by_batch and self._requires_distributed_sampler(loader)):
+            return resolve(self, loader, shuffle, mode)
+        rank, count = pb.process_index(), pb.process_count()
+        return [index for index in loader.sampler if index // size % count == rank]
+
+    connector._resolve_sampler = resolve_by_batch
+    try:
+        yield
+    finally:
+        connector._resolve_sampler = resolve
+
+
+def _all_predictions(trainer: Any) -> list[Any]:
+    own = trainer.predict_loop._predictions
+    with pickling.pack(own, {"the predictions": own}, on_cpu=True) as file:
+        file.seek(0)
+        gathered: list[Any] = [None] * pb.process_count()
+        dist.all_gather_object(gathered, file.read())
+    absent = object()
+    by_loader = [
+        [
+            batch
+            for turn in itertools.zip_longest(*ranks, fillvalue=absent)
+            for batch in turn
+            if batch is not absent
+        ]
+        for ranks in zip(*map(pickling.unpack, gathered), strict=True)
+    ]
+    return by_loader[0] if len(by_loader) == 1 else by_loader
+
+
+def _shared_objects(trainer: Any) -> dict[str, object]:
+    """What the caller and a worker each have a copy of, by a name that is the same for both."""
+    module = trainer.lightning_module
+    return {
+        "trainer": trainer,
+        **{f"module {name}": part for name, part in module.named_modules()},
+        **{f"parameter {name}": parameter for name, parameter in module.named_parameters()},
+    }
+
+
+class _TrainerState:
+    """What a stage changed in a worker, to be put into the caller's trainer and module."""
+
+    def __init__(self, trainer: Any, originals: dict[str, object]) -> None:
+        self._fitted = trainer.state.fn == TrainerFn.FITTING
+        self._checkpoint = (
+            trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+            if self._fitted
+            else {"state_dict": trainer.strategy.lightning_module_state_dict()}
+        )
+        self._state = trainer.state
+        self._metrics = (
+            trainer.callback_metrics,
+            trainer.logged_metrics,
+            trainer.progress_bar_metrics,
+        )
+        self._directories = [
+            callback.dirpath
+            for callback in trainer.checkpoint_callbacks
+            if hasattr(callback, "dirpath")
+        ]
+        self._versions = [vars(logger).get("_version") for logger in trainer.loggers]
+        # For layers that setup() or configure_model() made, and optimizers over the parameters.
+        layers = [
+            (part, part._modules, part._parameters, part._buffers)
+            for part in originals.values()
+            if isinstance(part, torch.nn.Module)
+        ]
+        optimization = (trainer.optimizers, trainer.lr_scheduler_configs)
+        self._layers = pickling.try_pickle((layers, optimization), originals)
+
+    def restore(self, trainer: Any) -> None:
+        module, strategy = trainer.lightning_module, trainer.strategy
+        module.trainer = trainer
+        trainer.state = self._state
+        if self._layers is not None:
+            layers, optimization = pickling.unpack(self._layers, _shared_objects(trainer))
+            for part, modules, parameters, buffers in layers:
+                vars(part).update(_modules=modules, _parameters=parameters, _buffers=buffers)
+            strategy.optimizers, strategy.lr_scheduler_configs = optimization
+        trainer.precision_plugin.convert_module(module)
+        module.load_state_dict(self._checkpoint["state_dict"], strict=False)
+
+        own_metrics = (
+            trainer.callback_metrics,
+            trainer.logged_metrics,
+            trainer.progress_bar_metrics,
+        )
+        for own, metrics in zip(own_metrics, self._metrics, strict=True):
+            own.update(metrics)
+        savers = [
+            callback for callback in trainer.checkpoint_callbacks if hasattr(callback, "dirpath")
+        ]
+        for callback, directory in zip(savers, self._directories, strict=False):
+            callback.dirpath = directory
+        for logger, version in zip(trainer.loggers, self._versions, strict=False):
+            if version is not None:
+                logger._version = version
+        if self._fitted:
+            self._restore_training(trainer)
+
+    def _restore_training(self, trainer: Any) -> None:
+        connector = trainer._checkpoint_connector
+        connector._loaded_checkpoint = self._checkpoint
+        try:
+            trainer.lightning_module.on_load_checkpoint(self._checkpoint)
+            connector.restore_datamodule()
+            connector.restore_callbacks()
+            connector.restore_precision_plugin_state()
+            trainer.fit_loop.load_state_dict(self._checkpoint["loops"]["fit_loop"])
+            trainer.fit_loop.on_iteration_done()  # A later fit carries on; it does not resume.
+            if self._layers is None:  # They could not be pickled, so they are made again.
+                trainer.strategy.setup_optimizers(trainer)
+                connector.restore_optimizers_and_schedulers()
+        finally:
+            connector._loaded_checkpoint = {}

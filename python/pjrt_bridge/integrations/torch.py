@@ -1,0 +1,97 @@
+"""torch.distributed for a replica.
+
+Importing this module also lets `world_size()` and the other counters trace under `torch.compile`.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+import pjrt_bridge as pb
+from pjrt_bridge import native
+from pjrt_bridge._launcher import torch_groups
+from pjrt_bridge.integrations import _rendezvous
+
+__all__ = ["TorchStore", "process_group"]
+
+_BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
+
+
+@contextlib.contextmanager
+def process_group(
+    backend: str | None = None, *, timeout: timedelta = timedelta(minutes=30)
+) -> Iterator[torch.device]:
+    """Sets up torch's default process group for the job, and yields this replica's device.
+
+    Works in a worker, directly under torchrun, srun or mpirun, and alone as a job of one.
+    The backend is by default gloo on cpu and nccl on cuda. It makes no PJRT client.
+    """
+    place = pb.placement()
+    device = _own_device(place)
+    backend = (backend or _BACKENDS[device.type]).strip().lower()
+    torch_groups.keep_alive()
+    with _rendezvous.loopback_on_one_host():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group(
+            backend,
+            store=_rendezvous.job_store(timeout),
+            rank=place.process_index,
+            world_size=place.process_count,
+            timeout=timeout,
+            device_id=device if backend == "nccl" else None,
+        )
+        try:
+            yield device
+        except BaseException:
+            if backend == "nccl" and dist.is_initialized():
+                dist.distributed_c10d._abort_process_group()  # Destroying it would wait for peers.
+            raise
+        finally:
+            if dist.is_initialized():
+                dist.destroy_process_group()
+
+
+def _own_device(place: pb.Placement) -> torch.device:
+    accelerator, index = native._own_device()
+    if accelerator not in _BACKENDS:
+        raise pb.FailedPreconditionError(
+            f"torch cannot compute on {accelerator} devices by itself.",
+            "On TPU use pjrt_bridge.integrations.torch_xla. For the CPU, launch with "
+            'accelerator="cpu" or set PJRT_DEVICE=CPU.',
+        )
+    if place.devices_per_process > 1:
+        raise pb.FailedPreconditionError(
+            f"torch.distributed has one rank per process, but this process runs "
+            f"{place.devices_per_process} replicas.",
+            "Launch with devices_per_process=1.",
+        )
+    return torch.device("cpu") if accelerator == "cpu" else torch.device(accelerator, index)
+
+
+class TorchStore(pb.KeyValueStore):
+    """A torch store, such as a `TCPStore`, for `init(distributed=True, store=...)`."""
+
+    def __init__(self, store: dist.Store) -> None:
+        self._store = store
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self._store.set(key.hex(), value)  # type: ignore[arg-type]
+
+    def try_get(self, key: bytes) -> bytes | None:
+        return self._store.get(key.hex()) if self._store.check([key.hex()]) else None
+
+
+def _traceable(name: str) -> Callable[[], int]:
+    def counter() -> int:
+        return getattr(native._counters, name)  # type: ignore[no-any-return]
+
+    return counter
+
+
+for _name in vars(type(native._counters)):
+    if not _name.startswith("_"):
+        torch.compiler.substitute_in_graph(getattr(native, _name))(_traceable(_name))

@@ -1,0 +1,92 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+import xla_plugins.xla_cpu_pjrt
+
+import pjrt_bridge as pb
+from pjrt_bridge._launcher import ports
+from support.hosts import DescribedHost
+from support.running import run
+
+TESTS = Path(__file__).parent
+
+# Whatever job or machine the tests run in, they start from none.
+for name in [*os.environ]:
+    if re.match("SLURM_|OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC)|RANK$|WORLD_", name):
+        del os.environ[name]
+for name in ("CPU_NUM_DEVICES", "OMP_NUM_THREADS", "PYTHONUNBUFFERED"):
+    os.environ.pop(name, None)
+os.environ["TPU_SKIP_MDS_QUERY"] = "1"
+os.environ["PYTHONPATH"] = str(TESTS)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pyfunc_call():
+    os.environ.pop("PYTEST_CURRENT_TEST", None)  # It would give every test a new template.
+    return (yield)
+
+
+@pytest.fixture(scope="session")
+def cpu_package():
+    return Path(xla_plugins.xla_cpu_pjrt.__path__[0])
+
+
+@pytest.fixture(scope="session")
+def pjrt_include(cpu_package):
+    return cpu_package / "include"
+
+
+@pytest.fixture(scope="session")
+def build_fake(tmp_path_factory, pjrt_include):
+    directory = tmp_path_factory.mktemp("fakes")
+
+    def build(name):
+        library = directory / f"{name}.so"
+        if not library.exists():
+            source = TESTS / "fake_plugin" / f"{name}.cc"
+            run("c++", "-std=c++17", "-shared", "-fPIC", f"-isystem{pjrt_include}", source, "-o", library)
+        return str(library)
+
+    return build
+
+
+@pytest.fixture
+def fake_plugin(build_fake):
+    return build_fake("fake_plugin")
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch, fake_plugin):
+    """An empty described host. Its TPU plugin is the fake, so that libtpu loads only by choice."""
+    described = DescribedHost(tmp_path / "host")
+    monkeypatch.setenv("PJRT_BRIDGE_SYSROOT", str(described.root))
+    monkeypatch.setenv("TPU_LIBRARY_PATH", fake_plugin)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return described
+
+
+@pytest.fixture
+def setenv(monkeypatch):
+    def set_all(**variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, str(value))
+
+    return set_all
+
+
+@pytest.fixture(autouse=True)
+def on_cpu_unless_the_test_says(request, monkeypatch):
+    """Keeps a machine's own accelerators out of the tests that are not about them."""
+    if "host" not in request.fixturenames and not request.node.get_closest_marker("gpu"):
+        monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    yield
+    if pb.is_initialized():
+        pb.shutdown()
+
+
+@pytest.fixture
+def free_port():
+    with ports.reserve() as port:
+        yield port

@@ -1,0 +1,158 @@
+"""Nothing outlives a launch, judged from outside the caller."""
+
+import contextlib
+import os
+import signal
+
+import psutil
+import pytest
+
+from support.running import DEADLINE, background, is_running, run, wait_until
+from support.workers import announced
+
+FAMILY = """
+    import multiprocessing.util
+    def work(rank):
+        multiprocessing.util.get_temp_dir()
+        stubborn = "trap '' TERM; sleep 1000 & echo $!"
+        daemon = subprocess.Popen(["sh", "-c", stubborn], stdout=subprocess.PIPE, start_new_session=True)
+        child = subprocess.Popen(["sleep", "1000"])
+        announce(HERE / str(rank), os.getppid(), os.getpid(), child.pid, int(daemon.stdout.readline()))
+        await_file(HERE / "go")
+        if (HERE / "fail").exists():
+            raise ValueError
+    if __name__ == "__main__":
+        try:
+            spawn(work, nprocs=2)
+        except (KeyboardInterrupt, pb.Error) as error:
+            print(type(error).__name__, error.__context__, spawn(abs, nprocs=2), flush=True)
+        else:
+            print("returned", flush=True)
+        await_file(HERE / "leave")
+"""
+
+
+@pytest.fixture
+def family(script, tmp_path):
+    """A caller whose workers have children and daemons; yields it and their pids."""
+    (tmp_path / "temp").mkdir()
+    with background(*script(FAMILY), env={"TMPDIR": str(tmp_path / "temp")}, start_new_session=True) as caller:
+        yield caller, announced(tmp_path / "0", tmp_path / "1")
+
+
+@pytest.mark.parametrize(
+    ("ending", "printed"),
+    [
+        ("success", "returned"),
+        ("failure", "WorkerError None [0, 1]"),
+        ("ctrl-c", "KeyboardInterrupt None [0, 1]"),
+        ("keeper killed", "UnavailableError None [0, 1]"),
+        ("template killed", "returned"),
+    ],
+)
+def test_nothing_is_left_when_spawn_ends(family, tmp_path, ending, printed):
+    caller, pids = family
+    if ending == "ctrl-c":
+        os.killpg(caller.pid, signal.SIGINT)
+    elif ending == "keeper killed":
+        os.kill(pids[0], signal.SIGKILL)
+    else:
+        if ending == "template killed":
+            psutil.Process(pids[0]).parent().kill()
+        (tmp_path / ("fail" if ending == "failure" else "pass")).touch()
+        (tmp_path / "go").touch()
+    assert caller.stdout.readline() == printed + "\n"  # The caller's own waits have deadlines.
+    keeper_may_linger = ending == "template killed"  # For an instant, with nobody to wait for it.
+    assert [pid for pid in pids if is_running(pid) and not (keeper_may_linger and pid == pids[0])] == []
+    assert list((tmp_path / "temp").iterdir()) == []
+    (tmp_path / "leave").touch()
+    assert (caller.communicate(timeout=DEADLINE), caller.returncode) == (("", ""), 0)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGHUP])
+@pytest.mark.parametrize("send", [os.kill, os.killpg])
+def test_nothing_is_left_when_the_caller_is_killed(family, tmp_path, number, send):
+    caller, pids = family
+    everyone = pids + [process.pid for process in psutil.Process(caller.pid).children(recursive=True)]
+    send(caller.pid, number)
+    assert caller.wait(DEADLINE) == -number
+    wait_until(lambda: not any(map(is_running, everyone)))
+    assert list((tmp_path / "temp").iterdir()) == []
+
+
+def test_ctrl_z_stops_the_workers_too(family):
+    caller, pids = family
+    worker = psutil.Process(pids[1])
+    caller.send_signal(signal.SIGTSTP)
+    for process in (worker, psutil.Process(caller.pid)):
+        wait_until(lambda process=process: process.status() == psutil.STATUS_STOPPED)
+    caller.send_signal(signal.SIGCONT)
+    wait_until(lambda: worker.status() != psutil.STATUS_STOPPED)
+    assert is_running(worker.pid)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
+@pytest.mark.parametrize("caller_kind", ["main thread", "other thread", "whole job"])
+def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(script, tmp_path, number, caller_kind):
+    command = script(f"""
+        import threading
+        def work(rank):
+            if rank == 0:
+                signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+            announce(HERE / str(rank))
+            if rank != 0:
+                time.sleep(1000)
+            assert signal.sigtimedwait([{number}], 120)
+            time.sleep(1)
+            (HERE / "checkpoint").touch()
+        if __name__ == "__main__":
+            launch = functools.partial(spawn, work, nprocs=2, grace_period=0.05)
+            threading.Thread(target=launch).start() if {caller_kind == "other thread"} else launch()
+    """)
+    with background(*command) as caller:
+        announced(tmp_path / "0", tmp_path / "1")
+        others = psutil.Process(caller.pid).children(recursive=True) if caller_kind == "whole job" else []
+        for process in [caller, *others]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+        _, errors = caller.communicate(timeout=DEADLINE)
+    assert (tmp_path / "checkpoint").exists(), errors
+    if number == signal.SIGTERM:
+        assert caller.returncode == -number
+    else:
+        assert f"was killed by {number.name}" in errors
+
+
+def test_the_callers_own_handlers_still_run(script):
+    command = script("""
+        def work(rank, caller):
+            numbers = [signal.SIGUSR1, signal.SIGTERM]
+            signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+            return [os.kill(caller, n) or signal.sigtimedwait([n], 60).si_signo for n in numbers]
+        if __name__ == "__main__":
+            heard = []
+            for number in (signal.SIGUSR1, signal.SIGTERM):
+                signal.signal(number, lambda number, frame: heard.append(number))
+            print(spawn(work, [os.getpid()]), heard, spawn(abs))
+    """)
+    assert run(*command).stdout == "[[10, 15]] [10, 15] [0]\n"
+
+
+def test_500_launches_leak_nothing(script):
+    command = script("""
+        import contextlib, gc, psutil
+        def census():
+            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            return [(process.num_fds(), process.num_threads(), process.is_running()) for process in family]
+        if __name__ == "__main__":
+            gc.disable()
+            del sys.modules["__main__"].__file__  # So that workers need not import psutil.
+            for count in (1, 500):
+                before = census()
+                for index in range(count):
+                    with contextlib.suppress(pb.WorkerError):
+                        spawn([abs, os._exit, len][index % 3], tag_output=index % 2)
+            time.sleep(0.3)
+            print(census() == before or (before, census()))
+    """)
+    assert run(*command, timeout=280).stdout == "True\n"

@@ -1,0 +1,76 @@
+"""Unmodified torch code in workers."""
+
+import pytest
+
+from support.running import run
+
+
+def test_ddp_matches_one_process_also_after_the_caller_made_a_client(script):
+    command = script("""
+        from support import training
+        def work(rank):
+            assert pb.device().platform == "cpu"
+            return training.ddp(rank)
+        if __name__ == "__main__":
+            training.check(spawn(work, nprocs=2), 2)
+            pb.init("cpu", 2)
+            training.check(spawn(work, nprocs=3), 3)
+            print("matched")
+    """)
+    assert run(*command).stdout == "matched\n"
+
+
+def test_destroying_the_group_never_hangs(script, preload):
+    launches, workers = (100, 8) if preload is None else (2, 4)
+    command = script(f"""
+        import torch._dynamo  # Before the group is made, which is what exposes torch's deadlock.
+        from support import training
+        if __name__ == "__main__":
+            print(sum(len(spawn(training.ddp, nprocs={workers}, timeout=90)) for _ in range({launches})))
+    """)
+    assert run(*command, timeout=280).stdout == f"{launches * workers}\n"
+
+
+def test_a_group_can_be_made_again_in_one_worker(script):
+    command = script("""
+        def work(rank):
+            from support import training  # torch arrives after the worker has started.
+            return [training.ddp(rank) for _ in range(8)][-1]
+        if __name__ == "__main__":
+            results = spawn(work, nprocs=2, timeout=120)
+            from support import training
+            training.check(results, 2)
+            print("matched")
+    """)
+    assert run(*command).stdout == "matched\n"
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_data_loaders_run_in_a_worker(script, context):
+    command = script(f"""
+        import torch
+        class Squares(torch.utils.data.Dataset):
+            def __len__(self): return 8
+            def __getitem__(self, index): return index * index
+        def work(rank):
+            loader = torch.utils.data.DataLoader(Squares(), 2, num_workers=2, multiprocessing_context={context!r})
+            return int(sum(loader).sum())
+        if __name__ == "__main__":
+            print(spawn(work))
+    """)
+    assert run(*command).stdout == "[140]\n"
+
+
+def test_unseeded_generators_differ_and_pools_have_their_size(script):
+    command = script("""
+        import random, numpy.random, threadpoolctl, torch
+        def draw(rank):
+            return random.random(), numpy.random.rand(), torch.rand(2, dtype=torch.float64)[0].item()
+        def pools(rank):
+            return {torch.get_num_threads(), *(pool["num_threads"] for pool in threadpoolctl.threadpool_info())}
+        if __name__ == "__main__":
+            print(len({number for _ in range(2) for drawn in spawn(draw, nprocs=2) for number in drawn}))
+            os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+            print(spawn(pools) == [{pb.discover()["cpu"].device_count}], spawn(pools, env={"OMP_NUM_THREADS": 1}))
+    """)
+    assert run(*command).stdout == "12\nTrue [{1}]\n"

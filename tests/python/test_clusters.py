@@ -1,0 +1,94 @@
+"""Training under the real torchrun and mpirun, and under Slurm's variables."""
+
+import os
+import re
+import shutil
+import sys
+
+import pytest
+
+from support.hosts import srun
+from support.running import COMMAND, run, together, write
+
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
+
+JOB = """
+    import os, pathlib, signal, sys
+    import pjrt_bridge as pb
+    from pjrt_bridge.integrations.torch import process_group
+    from support import training
+
+    def plain(rank):
+        training.check([training.ddp(rank)], 1)
+        print("trained", pb.global_ordinal(), "of", pb.world_size(), flush=True)
+
+    def managed(rank):
+        with process_group():
+            model = training.DistributedDataParallel(training.network())
+            if "--die-once" in sys.argv and rank == 1 and not os.path.exists(__file__ + ".died"):
+                pathlib.Path(__file__ + ".died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            training.check([training.train(model, rank, pb.world_size())], 1)
+            training.dist.barrier()
+        print("trained", rank, "of", pb.world_size(), flush=True)
+
+    if __name__ == "__main__":
+        if sys.argv[1] == "direct":
+            managed(pb.global_ordinal())
+        else:
+            for work in (managed, plain):
+                pb.spawn(work, nprocs=int(sys.argv[1]))
+"""
+
+
+@pytest.fixture
+def job(tmp_path):
+    return write(tmp_path / "job.py", JOB)
+
+
+def assert_trained(outputs, world, times):
+    found = sorted(re.findall(r"trained (\d+) of (\d+)", "".join(outputs)))
+    assert found == sorted([(str(rank), str(world)) for rank in range(world)] * times)
+
+
+def two_nodes(port, tasks, *rest):
+    shared = ["--nnodes=2", f"--nproc-per-node={tasks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [([*TORCHRUN, *shared, f"--node-rank={node}", *rest], srun(node, [1, 1])) for node in range(2)]
+
+
+@pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
+def test_torchrun_as_two_nodes_inside_srun(job, free_port, tasks):
+    assert_trained(together(two_nodes(free_port, tasks, job, 2)), 4, times=2)
+
+
+@pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
+def test_torchrun_restarts_a_killed_worker(job, free_port, tasks):
+    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port}", "--local-addr=127.0.0.1"]
+    node = [*TORCHRUN, "--nnodes=2", f"--nproc-per-node={tasks}", "--max-restarts=3", *meeting]
+    assert_trained(together([([*node, job, 2, "--die-once"], {})] * 2), 4, times=2)
+    assert job.with_suffix(".py.died").exists()
+
+
+def test_torchrun_with_one_task_on_one_host_fans_out(job, free_port):
+    done = run(*TORCHRUN, "--master-addr=127.0.0.1", f"--master-port={free_port}", job, 2)
+    assert_trained([done.stdout], 2, times=2)
+
+
+def test_run_fans_out_under_torchrun(job, free_port):
+    nodes = two_nodes(free_port, 1, "--no-python", COMMAND, "run", "-n", 2, job, "direct")
+    assert_trained(together(nodes), 4, times=1)
+
+
+@pytest.mark.parametrize(("tasks", "argument", "world", "times"), [([1, 1], 2, 4, 2), ([2, 1], "direct", 3, 1)])
+def test_slurm(job, tasks, argument, world, times):
+    command = [sys.executable, job, argument]
+    step = [(command, srun(task, tasks, "127.0.0.[1-2]", SLURM_JOB_ID=os.getpid())) for task in range(sum(tasks))]
+    assert_trained(together(step), world, times)
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+@pytest.mark.parametrize("tasks", [1, 3], ids=["fan out", "join"])
+def test_mpirun(job, tasks):
+    env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+    done = run("mpirun", "--oversubscribe", "-n", tasks, sys.executable, job, 3, env=env)
+    assert_trained([done.stdout], 3, times=2)

@@ -1,0 +1,85 @@
+"""Machines described in a directory, for PJRT_BRIDGE_SYSROOT, and schedulers' variables."""
+
+# By generation: PCI device id, subsystem id, and whether its nodes are VFIO groups.
+TPUS = {
+    "v2": ("0x0027", "0x004e", False),
+    "v3": ("0x0027", "0x004f", False),
+    "v4": ("0x005e", "0x0000", False),
+    "v5e": ("0x0063", "0x0000", True),
+    "v5p": ("0x0062", "0x0000", True),
+    "v6e": ("0x006f", "0x0000", True),
+    "7x": ("0x0076", "0x0000", True),
+}
+
+
+class DescribedHost:
+    def __init__(self, root):
+        self.root = root
+        root.mkdir()
+
+    def write(self, path, text=""):
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text + "\n")
+        return file
+
+    def link(self, path, target):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).symlink_to(target)
+
+    def pci(self, address, **files):
+        for name, text in files.items():
+            self.write(f"sys/bus/pci/devices/{address}/{name}", text)
+
+    def tpus(self, generation, chips):
+        device, subsystem, vfio = TPUS[generation]
+        self.pci("0000:00:03.0", vendor="0x1ae0", device="0x0042")  # Google's network card.
+        functions = 2 if generation == "7x" else 1
+        for unit in range(chips * functions):
+            address = f"0000:00:{4 + unit // functions:02x}.{unit % functions}"
+            self.pci(address, vendor="0x1ae0", device=device, subsystem_device=subsystem)
+            group = 8 + unit  # From 8, so that sorting them as text goes wrong.
+            self.link(f"sys/bus/pci/devices/{address}/iommu_group", f"../iommu_groups/{group}")
+            self.write(f"dev/vfio/{group}" if vfio else f"dev/accel{unit}")
+        self.write("dev/vfio/vfio")
+        return self
+
+    def gpus(self, count):
+        for index in range(count):
+            minor = count - index  # Neither the index, nor from 0.
+            self.write(
+                f"proc/driver/nvidia/gpus/0000:{index:02x}:00.0/information",
+                f"Model: \t\t NVIDIA H100\nGPU UUID: \t {gpu_uuid(index)}\n"
+                f"Bus Location: \t 0000:{index:02x}:00.0\nDevice Minor: \t {minor}\nGPU Excluded:\t No",
+            )
+            self.write(f"dev/nvidia{minor}")
+        self.write("dev/nvidiactl")
+        self.write("dev/nvidia-uvm")
+        return self
+
+    def holder(self, pid, node, *command):
+        self.link(f"proc/{pid}/fd/7", node)
+        self.write(f"proc/{pid}/cmdline", "\0".join([*command, ""]))
+
+
+def gpu_uuid(index):
+    return f"GPU-9e8d{index}5e3-aaaa-bbbb"
+
+
+def srun(task, tasks_per_node, nodes="node[001-009]", **more):
+    """The variables that srun gives one task of a step, as its manual lists them."""
+    places = [(node, local) for node, count in enumerate(tasks_per_node) for local in range(count)]
+    variables = {
+        "SLURM_JOB_ID": 4242,
+        "SLURM_JOB_NUM_NODES": len(tasks_per_node),
+        "SLURM_STEP_ID": 0,
+        "SLURM_PROCID": task,
+        "SLURM_NTASKS": len(places),
+        "SLURM_NODEID": places[task][0],
+        "SLURM_LOCALID": places[task][1],
+        "SLURM_STEP_NUM_TASKS": len(places),
+        "SLURM_STEP_NUM_NODES": len(tasks_per_node),
+        "SLURM_STEP_NODELIST": nodes,
+        "SLURM_STEP_TASKS_PER_NODE": ",".join(map(str, tasks_per_node)),
+    }
+    return {name: str(value) for name, value in {**variables, **more}.items()}
