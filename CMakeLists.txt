@@ -65,6 +65,8 @@ if(SKBUILD)
   target_include_directories(native PRIVATE csrc)
   target_precompile_headers(native PRIVATE <pybind11/pybind11.h> <pybind11/stl.h>)
   target_link_libraries(native PRIVATE core)
+  target_link_options(native PRIVATE
+    LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/bindings/exports.map)
   set_target_properties(native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS native LIBRARY DESTINATION .)
 endif()

@@ -59,18 +59,26 @@ def test_libtpu_derives_the_mesh_that_we_meant(host, tmp_path, generation, kind,
             signal.signal(signal.SIGTERM, lambda *_: print("our handler ran"))
             try:
                 pb.devices()
-            except pb.NotFoundError as error:
+            except pb.Error as error:
                 signal.raise_signal(signal.SIGTERM)
                 return error.message
         print(pb.spawn(start, devices={devices!r}, log_dir=sys.argv[1]))
     """
     env = variables | {"TPU_ACCELERATOR_TYPE": kind, "TPU_WORKER_ID": "0", "TPU_WORKER_HOSTNAMES": ",".join(hosts)}
     failures = answer(code, tmp_path, prefix=without_network(), env=env)
-    assert all("device found" in failure for failure in failures)
-    addresses = ",".join(f"{name}:{8476 + chip}" for name in hosts for chip in chips)
+    assert all("could not make a client" in failure for failure in failures)
+    addresses = [f"{name}:{8476 + chip}" for name in hosts for chip in chips]
+    shown = addresses if len(addresses) <= 4 else [*addresses[:2], "...", addresses[-1]]
     for rank, chip in enumerate(chips):
         log = (tmp_path / f"rank-{rank}.log").read_text()
-        print(log)
+        derived = dict(re.findall(r"--deepsea_(\w+)=(\S+)", log))
+        assert derived == {
+            "chips_per_host_bounds": "1,1,1",
+            "host_bounds": bounds,
+            "hal_included_devs": str(chip),
+            "slice_builder_worker_port": str(8476 + chip),
+            "slice_builder_worker_addresses": f"({len(addresses)})[{','.join(shown)}]",
+        }
         assert "our handler ran" in log
 
 

@@ -156,11 +156,11 @@ def _parts_of(path: str, value: object) -> Iterator[tuple[str, object]]:
     elif isinstance(value, dict):
         yield from ((f"{path}[{key!r}]", item) for key, item in value.items())
     elif isinstance(value, types.FunctionType):
+        if hasattr(value, "__wrapped__"):
+            return  # A decorator's own variables would mean nothing to the user.
         names = {name: value.__globals__.get(name) for name in value.__code__.co_names}
         names.update(inspect.getclosurevars(value).nonlocals)
-        yield from (
-            (f"the variable {name!r} that {path} uses", item) for name, item in names.items()
-        )
+        yield from ((f"{value.__name__}'s variable {name}", item) for name, item in names.items())
     elif isinstance(value, types.MethodType):
         yield f"{path}.__self__", value.__self__
     else:

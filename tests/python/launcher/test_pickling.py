@@ -92,7 +92,7 @@ def test_what_cannot_be_pickled_is_named_before_any_process_starts(spawn, monkey
     lock = threading.Lock()
     with pytest.raises(pb.InvalidArgumentError, match=r"args\[1\]\['guard'\], a lock"):
         spawn(print, (1, {"fine": 2, "guard": lock}))
-    with pytest.raises(pb.InvalidArgumentError, match="the variable 'lock' that fn uses"):
+    with pytest.raises(pb.InvalidArgumentError, match="<lambda>'s variable lock, a lock"):
         spawn(lambda rank: lock)
     with pytest.raises(pb.InvalidArgumentError, match=r"args\[0\], a Device"):
         spawn(print, [pb.device()])

@@ -1,0 +1,184 @@
+import os
+import signal
+import sys
+import textwrap
+
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from support.hosts import srun
+from support.running import DEADLINE, background, python, together, without_network, write
+from support.workers import announced
+
+IMPORTS = """
+        import os, sys, torch, pjrt_bridge as pb
+        from lightning import Fabric, Trainer
+        from lightning.pytorch.callbacks import ModelCheckpoint
+        from pjrt_bridge.integrations.lightning import FabricSpawnStrategy, LaunchEnvironment, SpawnStrategy
+        from support import training
+        from support.lightning_model import QUIET, Model, loader, with_fabric
+"""
+
+
+def last_line(code, **options):
+    return python(IMPORTS + code, **options).stdout.splitlines()[-1]
+
+
+def test_after_fit_the_caller_has_what_one_process_would(tmp_path):
+    code = """
+        class Late(Model):  # Its layers exist only once setup has run, and its schedule refers to it.
+            def __init__(self):
+                super().__init__()
+                del self.network
+            def setup(self, stage):
+                if not hasattr(self, "network"):
+                    self.network = training.network()
+            def configure_optimizers(self):
+                optimizer = training.optimizer_for(self)
+                steps = self.trainer.estimated_stepping_batches
+                return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1 - self.current_epoch / 99 / steps)]
+
+        def fit(name, **options):
+            model, saver = Late(), ModelCheckpoint(monitor="loss")
+            options = QUIET | options | {"enable_checkpointing": True, "default_root_dir": name}
+            trainer = Trainer(callbacks=[saver], **options)
+            trainer.fit(model, loader())
+            trainer.save_checkpoint(name + ".ckpt")
+            saved = torch.load(name + ".ckpt")
+            assert os.path.exists(saver.best_model_path)
+            assert trainer.optimizers[0].param_groups[0]["params"][0] is next(model.parameters())
+            outcome = [saved[key] for key in ("state_dict", "global_step", "epoch", "lr_schedulers")]
+            outcome += [saved["optimizer_states"][0]["state"], trainer.callback_metrics["loss"], saver.best_model_score]
+            outcome += [trainer.predict(model, loader(5)), trainer.test(model, loader(), verbose=False)]
+            trainer.fit_loop.max_epochs += 2
+            trainer.fit(model, loader())
+            return [*outcome, trainer.global_step, training.weights_of(model)]
+
+        pb.init("cpu", 2)
+        spawned = fit("spawned", strategy=SpawnStrategy(), devices=2)
+        torch.testing.assert_close(spawned, fit("alone"), atol=1e-5, rtol=0)
+        print(spawned[1], spawned[-2], len(spawned[7]))
+    """
+    assert last_line(code, cwd=tmp_path) == "5 7 5"
+
+
+def test_state_that_cannot_be_pickled_is_made_again(tmp_path):
+    code = """
+        class Locked(Model):
+            def configure_optimizers(self):
+                optimizer = training.optimizer_for(self)
+                optimizer.defaults["lock"] = __import__("threading").Lock()
+                return optimizer
+        model, trainer = Locked(), Trainer(strategy=SpawnStrategy(), devices=2, **QUIET)
+        trainer.fit(model, loader())
+        training.check([training.weights_of(model)], 1)
+        print(len(trainer.optimizers[0].state))
+    """
+    assert last_line(code, cwd=tmp_path) == "4"
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_cpu_processes_on_a_tpu_host_train_and_never_map_libtpu(host, monkeypatch, tmp_path, count):
+    host.tpus("v3", 4)
+    monkeypatch.delenv("TPU_LIBRARY_PATH")
+    code = f"""
+        class Watched(Model):
+            def on_train_end(self):
+                assert pb.device().platform == "cpu"
+                assert "libtpu.so" not in open("/proc/self/maps").read()
+        model = Watched()
+        Trainer(strategy=SpawnStrategy(), devices={count}, **QUIET).fit(model, loader())
+        training.check([training.weights_of(model)], 1)
+        print("libtpu.so" in open("/proc/self/maps").read())
+    """
+    assert last_line(code, prefix=without_network(), env={"PJRT_DEVICE": "TPU"}, cwd=tmp_path) == "False"
+
+
+def test_a_notebook_fits_twice_and_launches_fabric(tmp_path):
+    cell = """
+        class Cell(Model):
+            pass
+        pb.init()
+        for count in (2, 3):
+            model = Cell()
+            Trainer(strategy=SpawnStrategy(), devices=count, **QUIET).fit(model, loader())
+            training.check([training.weights_of(model)], 1)
+        fabric = Fabric(strategy=FabricSpawnStrategy(), accelerator="cpu", devices=2)
+        training.check([fabric.launch(lambda fabric: with_fabric(fabric))], 1)
+    """
+    manager, kernel = start_new_kernel(startup_timeout=120, cwd=tmp_path)
+    try:
+        reply = kernel.execute_interactive(textwrap.dedent(IMPORTS + cell), timeout=DEADLINE)
+    finally:
+        kernel.stop_channels()
+        manager.shutdown_kernel(now=True)
+    assert reply["content"]["status"] == "ok", reply["content"]
+
+
+def test_workers_that_already_run(tmp_path):
+    code = """
+        def work(rank):
+            for make in (Trainer, Fabric):
+                for request in ({}, {"devices": 3}):
+                    with pytest.raises(pb.InvalidArgumentError, match="Pass devices=2"):
+                        make(accelerator="cpu", plugins=[LaunchEnvironment()], **request)
+            with pytest.warns(RuntimeWarning, match="a model of its own"):
+                Trainer(**QUIET)
+            model = Model()
+            Trainer(devices=2, plugins=[LaunchEnvironment()], **QUIET).fit(model, loader())
+            assert pb.world_size() == 2
+            return training.weights_of(model)
+        import pytest
+        training.check(pb.spawn(work, nprocs=2, env={"SLURM_NTASKS": "1", "SLURM_PROCID": "0"}), 2)
+        print("matched")
+    """
+    assert last_line(code, cwd=tmp_path) == "matched"
+
+
+def test_misuse_says_what_to_do():
+    code = """
+        import pytest
+        with pytest.raises(TypeError, match="needs to be called with a function"):
+            Fabric(strategy=FabricSpawnStrategy(), accelerator="cpu", devices=2).launch()
+        with pytest.raises(pb.InvalidArgumentError, match="num_nodes=2"):
+            Trainer(strategy=SpawnStrategy(), num_nodes=2, **QUIET).fit(Model(), loader())
+        with pytest.raises(pb.InvalidArgumentError, match="XLAStrategy"):
+            Trainer(strategy=SpawnStrategy(parallel_devices=[torch.device("xla", 0)]), **QUIET)
+        print("refused")
+    """
+    assert last_line(code) == "refused"
+
+
+@pytest.mark.parametrize("tasks", [[1, 1], [2]], ids=["fan out", "join"])
+def test_under_slurm(tmp_path, free_port, tasks):
+    script = write(tmp_path / "job.py", IMPORTS + f"""
+        if __name__ == "__main__":
+            model, trainer = Model(), Trainer(strategy=SpawnStrategy(), devices=2, num_nodes={len(tasks)}, **QUIET)
+            trainer.fit(model, loader())
+            training.check([training.weights_of(model)], 1)
+            print(trainer.global_step, trainer.is_global_zero)
+    """)  # fmt: skip
+    step = [([sys.executable, script], srun(task, tasks, "127.0.0.1", MASTER_PORT=free_port)) for task in range(2)]
+    assert [printed.splitlines()[-1] for printed in together(step)] == ["5 True", "5 False"]
+
+
+def test_slurm_requeue_saves_a_checkpoint_and_calls_scontrol(tmp_path):
+    write(tmp_path / "bin/scontrol", '#!/bin/sh\necho "$2" > draft; mv draft "$1"').chmod(0o755)
+    script = write(tmp_path / "job.py", IMPORTS + """
+        import pathlib
+        from support.workers import announce, await_file
+        class Waits(Model):
+            def on_train_epoch_end(self):
+                announce(pathlib.Path(str(self.global_rank)))
+                await_file(pathlib.Path("requeue"))
+        if __name__ == "__main__":
+            Trainer(strategy=SpawnStrategy(), devices=2, **QUIET).fit(Waits(), loader())
+    """)  # fmt: skip
+    env = srun(0, [1]) | {"PATH": f"{tmp_path / 'bin'}:{os.environ['PATH']}"}
+    with background(sys.executable, script, env=env, cwd=tmp_path) as caller:
+        announced(tmp_path / "0", tmp_path / "1")
+        caller.send_signal(signal.SIGUSR1)
+        _, errors = caller.communicate(timeout=DEADLINE)
+    assert caller.returncode == 0, errors
+    assert announced(tmp_path / "requeue") == [4242]
+    assert (tmp_path / "hpc_ckpt_1.ckpt").exists()

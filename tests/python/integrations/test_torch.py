@@ -1,0 +1,75 @@
+
+from support.running import answer
+
+IMPORTS = """
+        import psutil, torch, torch.distributed as dist
+        from pjrt_bridge.integrations.torch import process_group
+        from support import training
+"""
+
+
+def test_replicas_match_one_process_twice_over_and_listen_only_on_loopback():
+    code = f"""{IMPORTS}
+        def work(rank):
+            for _ in range(2):
+                with process_group() as device:
+                    model = training.DistributedDataParallel(training.network().to(device))
+                    weights = training.train(model, rank, pb.world_size(), device)
+                    addresses = {{each.laddr.ip for each in psutil.Process().net_connections()}}
+                    facts = (dist.get_backend(), str(device), addresses)
+                assert not dist.is_initialized() and not pb.is_initialized()
+            return weights, facts
+        training.check([work(0)[0]], 1)
+        for count in (2, 3):
+            weights, facts = zip(*pb.spawn(work, nprocs=count))
+            training.check(weights, count)
+        print(facts[0])
+    """
+    assert answer(code) == ("gloo", "cpu", {"127.0.0.1"})
+
+
+def test_a_failure_inside_the_group_is_blamed_on_its_rank():
+    code = f"""{IMPORTS}
+        def work(rank):
+            with process_group():
+                dist.barrier()
+                assert rank != 2
+                dist.barrier()
+        try:
+            pb.spawn(work, nprocs=3)
+        except pb.WorkerError as error:
+            print(error.rank)
+    """
+    assert answer(code) == 2
+
+
+def test_the_device_follows_the_launch_and_needs_no_plugin(host):
+    host.gpus(4).tpus("v4", 4)
+    code = """
+        from pjrt_bridge.integrations.torch import _own_device
+        def work(rank):
+            try:
+                return str(_own_device(pb.placement()))
+            except pb.Error as error:
+                return error.hint
+        print([pb.spawn(work, **request)[-1] for request in (
+            {"devices": "cuda:3,cuda:1"}, {"accelerator": "tpu"}, {"accelerator": "cpu", "devices_per_process": 2}
+        )])
+    """
+    device, on_tpu, with_threads = answer(code, env={"PJRT_BRIDGE_CUDA_PLUGIN": "/gone.so"})
+    assert (device, "torch_xla" in on_tpu, "devices_per_process=1" in with_threads) == ("cuda:1", True, True)
+
+
+def test_counters_trace_and_are_never_stale():
+    code = f"""{IMPORTS}
+        def counts(x):
+            return x + pb.world_size() * 100 + pb.global_ordinal() * 10 + pb.local_ordinal() + (1000 if pb.is_master() else 0)
+        def work(rank):
+            import pjrt_bridge.integrations.torch
+            return int(torch.compile(counts, fullgraph=True, backend="eager")(torch.zeros(())))
+        in_workers = pb.spawn(work, nprocs=2)
+        before = work(0)
+        pb.set_replication_devices(pb.init("cpu", 3).devices())
+        print((in_workers, before, work(0)))
+    """
+    assert answer(code) == ([1200, 211], 1100, 1300)

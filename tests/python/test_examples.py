@@ -1,0 +1,28 @@
+import re
+import sys
+
+import pytest
+
+from support.running import COMMAND, ROOT, run
+
+EXAMPLES = ROOT / "examples"
+
+
+def test_the_demo():
+    printed = run(sys.executable, EXAMPLES / "train_digits.py").stdout
+    assert sorted(re.findall(r"replica (\d) of 4 opened Device", printed)) == [*"0123"]
+    assert float(re.search(r"4 replicas reached ([\d.]+)%", printed)[1]) >= 95
+
+
+@pytest.mark.parametrize(
+    ("command", "last_line"),
+    [
+        ([sys.executable, "all_reduce.py"], "[6.0, 10.0]"),
+        ([sys.executable, "lightning_trainer.py"], "slope 3.00 after 30 steps"),
+        ([sys.executable, "lightning_fabric.py"], "slope 3.00"),
+        ([sys.executable, "cluster.py"], "slope 3.00 on 1 replicas"),
+        ([COMMAND, "run", "-n", 2, "cluster.py"], "slope 3.00 on 2 replicas"),
+    ],
+)
+def test_examples(command, last_line):
+    assert run(*command, cwd=EXAMPLES).stdout.splitlines()[-1] == last_line

@@ -1,0 +1,141 @@
+"""With the real torch_xla, in the environment that `make test-xla` builds."""
+
+import ast
+import sys
+
+import pytest
+
+from support.running import ROOT, answer, run, without_network, write
+
+IMPORTS = """
+        import pytest, torch, torch.distributed as dist, torch_xla
+        import torch_xla.core.xla_model as xm, torch_xla.runtime as xr
+        from pjrt_bridge.integrations import torch_xla as xmp
+        from support import training
+"""
+
+
+def test_the_ported_script():
+    done = run(sys.executable, ROOT / "examples/xla_port.py", env={"CPU_NUM_DEVICES": "2"})
+    assert done.stdout.splitlines()[-1] == "slope 3.00 on 2 replicas"
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_xm_and_ddp_match_one_process(count):
+    code = f"""{IMPORTS}
+        def with_xm(rank):
+            model = training.network().to(torch_xla.device())
+            step = lambda optimizer: xm.optimizer_step(optimizer, barrier=True)
+            return training.train(model, rank, xr.world_size(), torch_xla.device(), step)
+        def with_ddp(rank):
+            import torch_xla.distributed.xla_backend
+            dist.init_process_group("xla", init_method="xla://")
+            model = training.DistributedDataParallel(training.network().to("xla"), gradient_as_bucket_view=True)
+            step = lambda optimizer: (optimizer.step(), torch_xla.sync())
+            weights = training.train(model, dist.get_rank(), dist.get_world_size(), "xla", step).to("xla")
+            dist.destroy_process_group()
+            return weights
+        results = [xmp.spawn(work, nprocs={count}) for work in (with_xm, with_ddp)]
+        for weights in results:
+            training.check(weights, {count})
+        print(torch_xla._XLAC._xla_runtime_is_initialized())
+    """
+    assert answer(code) is False
+
+
+def test_counts_agree_and_torch_xla_owns_the_device():
+    code = f"""{IMPORTS}
+        def work(rank):
+            for name in ("world_size", "global_ordinal", "local_ordinal", "process_index", "process_count",
+                         "local_process_count", "host_index", "device_type"):
+                assert getattr(xr, name)() == getattr(pb, name)(), name
+            with pytest.raises(pb.FailedPreconditionError, match=r"torch_xla\\.device\\(\\)"):
+                pb.device()
+            return rank, xr.global_device_count(), xm.is_master_ordinal(local=False)
+        print(xmp.spawn(work, nprocs=3))
+    """
+    assert answer(code) == [(0, 3, True), (1, 3, False), (2, 3, False)]
+
+
+def test_xm_collectives_are_right_or_raise(tmp_path):
+    script = write(tmp_path / "job.py", f"""{IMPORTS}
+        import pjrt_bridge as pb
+        from torch_xla.core.xla_model import all_reduce  # Bound before the worker is set up.
+        def work(rank):
+            own = lambda: torch.tensor([1.0, 2.0], device="xla") + 10 * rank
+            pair, leaf = [own(), own()], own().requires_grad_()
+            all_reduce(xm.REDUCE_MAX, pair)
+            (all_reduce(xm.REDUCE_SUM, leaf) * (rank + 1)).sum().backward()
+            shared = own()
+            xm.collective_broadcast([shared], root_ordinal=1)
+            for local_if_allowed in (
+                lambda: xm.send(own(), 1), lambda: xm.all_gather([own()], pin_layout=False), xr.use_spmd,
+                lambda: torch.ops._c10d_functional.all_gather_into_tensor(own(), 2, ""),
+            ):
+                with pytest.raises(pb.Error, match="does not span processes"):
+                    local_if_allowed()
+            tensors = [
+                all_reduce(xm.REDUCE_SUM, own()), all_reduce(xm.REDUCE_SUM, own(), 0.5), pair[1], leaf.grad, shared,
+                all_reduce(xm.REDUCE_SUM, own(), groups=[[0], [1]]), xm.all_gather(own()),
+                xm.all_gather(own(), pin_layout=False), xm.reduce_scatter(xm.REDUCE_SUM, own(), 1.0, 0, 2),
+                xm.all_to_all(own(), 0, 0, 2), xm.collective_permute(own(), [[0, 1]]),
+            ]
+            return [t.tolist() for t in tensors], xm.rendezvous("tag", b"x" * rank), xm.mesh_reduce("tag", rank + 1, sum)
+        if __name__ == "__main__":
+            print(xmp.spawn(work, nprocs=2)[1])
+    """)  # fmt: skip
+    tensors = [[12, 14], [6, 7], [11, 12], [3, 3], [11, 12], [11, 12], [1, 2, 11, 12], [1, 2, 11, 12], [14], [2, 12], [1, 2]]
+    assert ast.literal_eval(run(sys.executable, script).stdout.splitlines()[-1]) == (tensors, [b"", b"x"], 3)
+
+
+def test_the_xla_backend_moves_xla_tensors():
+    code = f"""{IMPORTS}
+        def work(rank):
+            dist.init_process_group("xla", init_method="xla://")
+            own = lambda size=2: torch.arange(size, device="xla") + 10.0 * rank
+            summed, sent, gathered, part, swapped, received = own(), own(), own(4), own(1), own(), own()
+            listed, objects = [own(), own()], [None, None]
+            dist.all_reduce(summed)
+            dist.broadcast(sent, 0)
+            dist.all_gather(listed, own())
+            dist.all_gather_into_tensor(gathered, own())
+            dist.reduce_scatter_tensor(part, own())
+            dist.all_to_all_single(swapped, own())
+            for pending in [dist.irecv(received, 1 - rank), dist.isend(own(), 1 - rank)]:
+                pending.wait()
+            dist.all_gather_object(objects, rank)
+            dist.barrier()
+            return [t.tolist() for t in (summed, sent, listed[0], gathered, part, swapped, received)], objects
+        print(xmp.spawn(work, nprocs=2)[1])
+    """
+    assert answer(code) == ([[10, 12], [0, 1], [0, 1], [0, 1, 10, 11], [12], [1, 11], [0, 1]], [0, 1])
+
+
+def test_on_a_tpu_mesh_torch_xlas_ordinals_are_adopted(host, build_fake, cpu_package):
+    host.tpus("v4", 4)
+    code = f"""{IMPORTS}
+        def work(rank):
+            dist.init_process_group("xla", init_method="xla://")
+            assert rank == pb.global_ordinal() == xr.global_ordinal() == dist.get_rank()
+            return pb.process_index(), pb.is_master(), xr.world_size()
+        print(xmp.spawn(work))
+    """
+    env = {
+        "PJRT_DEVICE": "TPU",
+        "TPU_ACCELERATOR_TYPE": "v4-8",
+        "TPU_LIBRARY_PATH": build_fake("disguised_cpu"),
+        "DISGUISED_PLUGIN": str(cpu_package / "xla_cpu_pjrt.so"),
+        "DISGUISE": "mesh",
+    }
+    assert answer(code, env=env, prefix=without_network()) == [(3 - n, n == 0, 4) for n in range(4)]
+
+
+def test_what_torch_xla_cannot_do_is_refused(host):
+    host.gpus(1)
+    code = f"""{IMPORTS}
+        for request in ({{"accelerator": "cuda"}}, {{"devices_per_process": 2}}, {{"join": False}}):
+            with pytest.raises(pb.InvalidArgumentError):
+                xmp.spawn(abs, **request)
+        print(xmp.spawn(abs))
+    """
+    assert answer(code) == [0]
