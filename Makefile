@@ -43,7 +43,7 @@ format: $(VENV)/.group-lint
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(CXX_FILES)
 
-bench: install $(VENV)/.group-bench
+bench: install $(VENV)/.group-bench $(XLA_VENV)/.installed
 	$(BIN)/python benchmarks/run_all.py $(BENCH_ARGS)
 
 stress: install $(VENV)/.group-bench

@@ -8,7 +8,8 @@ PyObject* Box(int count) { return PyLong_FromLong(count); }
 PyObject* Box(bool answer) { return PyBool_FromLong(answer); }
 
 template <auto count>
-PyObject* CallCounter(PyObject*, PyObject*) {
+PyObject* CallCounter(PyObject*, PyObject* const*, Py_ssize_t argument_count) {
+  if (argument_count != 0) return PyErr_Format(PyExc_TypeError, "this function takes no arguments");
   auto result = count();
   if (result.ok()) return Box(*result);
   try {
@@ -19,8 +20,9 @@ PyObject* CallCounter(PyObject*, PyObject*) {
   return nullptr;
 }
 
+// METH_FASTCALL, because the interpreter has a shortcut for it that METH_NOARGS lacks.
 #define COUNTER(name, function, doc) \
-  {name, CallCounter<function>, METH_NOARGS, name "()\n--\n\n" doc}
+  {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallCounter<function>)), METH_FASTCALL, name "()\n--\n\n" doc}
 
 PyMethodDef counters[] = {
     COUNTER("world_size", WorldSize, "The number of replication devices, or 1 if there are none."),
@@ -36,7 +38,8 @@ PyMethodDef counters[] = {
     {}};
 
 PyObject* ReadCounter(PyObject*, void* counter) {
-  return static_cast<PyMethodDef*>(counter)->ml_meth(nullptr, nullptr);
+  auto* erased = reinterpret_cast<void (*)()>(static_cast<PyMethodDef*>(counter)->ml_meth);
+  return reinterpret_cast<decltype(&CallCounter<WorldSize>)>(erased)(nullptr, nullptr, 0);
 }
 
 // An object with each counter as a data attribute. torch.compile cannot call into C, but it can

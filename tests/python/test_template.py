@@ -52,6 +52,14 @@ def test_preloads_see_the_shared_variables_and_no_rank(library):
     assert heavy("PID", preload=False)[0] is False
 
 
+def test_a_preloads_temporary_directory_lasts_as_long_as_the_template(library):
+    library("import tempfile; KEPT = tempfile.TemporaryDirectory(); PATH = KEPT.name")
+    _, path = heavy("PATH")
+    assert os.path.exists(path)
+    pb.shutdown()
+    assert not os.path.exists(path)
+
+
 def test_a_launch_sees_edited_files_and_no_earlier_state(library):
     library("VALUE = 1")
     pb.spawn(lambda rank: setattr(sys.modules["heavy"], "VALUE", "stale"), preload=["heavy"])

@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <atomic>
+
 #include "base/text.h"
 #include "discovery/device_request.h"
 #include "discovery/launch/launchers.h"
@@ -105,14 +107,13 @@ StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int lea
 // the text is read only when the pointers differ from those last found free of a launch.
 bool EnvironmentMayHoldLaunch() {
   constexpr size_t kRemembered = 512;
-  thread_local const char* remembered[kRemembered + 1] = {};
-  const char** known = remembered;
+  static std::atomic<const char*> known[kRemembered + 1];  // The last stays null.
   char** entries = environ;
   if (entries == nullptr) return false;
   size_t same = 0;
 #pragma GCC unroll 8
   for (; entries[same] != nullptr; ++same) {
-    if (entries[same] != known[same]) break;
+    if (entries[same] != known[same].load(std::memory_order_relaxed)) break;
   }
   for (size_t index = same; entries[index] != nullptr; ++index) {
     for (const char* prefix : {"RANK=", "SLURM_STEP_ID=", "OMPI_COMM_WORLD_", "TORCHELASTIC_RUN_ID=", kLaunchKind}) {

@@ -7,7 +7,6 @@ import platform
 import textwrap
 
 import pjrt_bridge as pb
-from pjrt_bridge._doctor import report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    from pjrt_bridge._doctor import report  # Slow to import, and `run` must start at once.
+
     findings = report.examine(arguments.accelerator, arguments.timeout)
     healthy = all(finding.status != "failed" for finding in findings.values())
     system = {

@@ -5,6 +5,7 @@ caller hangs up or dies, it ends every descendant and removes the launch's direc
 """
 
 import functools
+import importlib
 import os
 import select
 import shutil
@@ -52,6 +53,7 @@ class Keeper:
 
     def run(self, caller_pid: int) -> None:
         processes.adopt_orphans()
+        importlib.invalidate_caches()  # Files may have appeared since the template looked.
         try:
             os.fchdir(self._given.directory)
             self._launch.directory.mkdir(mode=0o700)

@@ -8,8 +8,9 @@ import io
 import os
 import sys
 import threading
-from collections.abc import Iterator
-from typing import NoReturn
+import weakref
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from pjrt_bridge._launcher.processes import libc
 
@@ -21,11 +22,39 @@ def leave(code: int, wait_for_threads: bool = True) -> NoReturn:
         if wait_for_threads:
             threading._shutdown()  # type: ignore[attr-defined]
         _leaving.acquire()  # If two replicas fail, the second waits here for the first to finish.
-        atexit._run_exitfuncs()
+        run_exit_handlers()
         _flush_files()
         flush_streams()
     finally:
         os._exit(code)
+
+
+def _finalizers() -> list[tuple[Any, Any]]:
+    return [*weakref.finalize._registry.items()]  # type: ignore[attr-defined]
+
+
+def _skip_operator_teardown() -> None:
+    """torch unregisters its operators one by one at exit: a tenth of a second, to no effect."""
+    for finalizer, entry in _finalizers():
+        if getattr(entry.func, "__module__", "") == "torch.library":
+            finalizer.atexit = False
+
+
+def run_exit_handlers() -> None:
+    _skip_operator_teardown()
+    atexit._run_exitfuncs()
+
+
+def withhold_finalizers() -> list[Callable[[], object]]:
+    """Takes the finalizers so far out of every exit, and returns them for this process to call.
+
+    Otherwise the first worker to end would remove a temporary directory that a preload made.
+    """
+    _skip_operator_teardown()
+    withheld = [finalizer for finalizer, entry in _finalizers() if entry.atexit]
+    for finalizer in withheld:
+        finalizer.atexit = False
+    return withheld
 
 
 def flush_streams() -> None:

@@ -2,7 +2,6 @@
 for each launch. It runs no user code and touches no driver, so nothing is wrong in its forks.
 """
 
-import atexit
 import contextlib
 import gc
 import importlib
@@ -15,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import keeper, processes
+from pjrt_bridge._launcher import keeper, leaving, processes
 from pjrt_bridge._launcher.channel import Channel
 from pjrt_bridge._launcher.messages import (
     Accepted,
@@ -35,17 +34,21 @@ def main() -> None:
         os.dup2(nothing.fileno(), 0)
     keeper.ignore_job_signals()
     order, _ = caller.receive()
+    finalizers = []
     if isinstance(order, TemplateOrder):
         # The thread that started this process waits for the imports, however long they hang.
         processes.die_with_parent(order.caller_pid)
         processes.adopt_orphans()
         refusal = _import(order.preloads) or _check_forkable(order)
+        finalizers = leaving.withhold_finalizers()
         processes.outlive_parent()
         if refusal:
             caller.send(refusal)
         else:
             _Template(caller, order).serve()
-    atexit._run_exitfuncs()  # Some libraries make temporary files when imported.
+    leaving.run_exit_handlers()
+    for finalizer in reversed(finalizers):
+        finalizer()
     processes.end_descendants()
     os._exit(0)
 

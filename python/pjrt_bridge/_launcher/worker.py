@@ -2,7 +2,6 @@
 
 import faulthandler
 import functools
-import importlib
 import multiprocessing
 import os
 import pickle
@@ -100,7 +99,6 @@ class _Worker:
         native._enter_worker()
         sys.path[:] = order.sys_path
         sys.argv = order.job.argv
-        importlib.invalidate_caches()
         for stream in (sys.stdout, sys.stderr):  # So that a killed worker's lines are not lost.
             stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.

@@ -1,0 +1,56 @@
+"""What the benchmarks share."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+COMMAND = str(Path(sys.executable).with_name("pjrt-bridge"))
+DEADLINE = 600
+
+
+@dataclass
+class Row:
+    """Our figure beside a peer's. The goal is met if `peer / ours` is at least `goal`."""
+
+    work: str
+    unit: str
+    ours: float
+    peer_name: str
+    peer: float
+    goal: float | None = None
+
+    def markdown(self) -> str:
+        ratio = self.peer / self.ours
+        goal = "" if self.goal is None else f"{self.goal:g}: {'met' if ratio >= self.goal else 'MISSED'}"
+        ours, peer = (f"{float(f'{value:.3g}'):g} {self.unit}" for value in (self.ours, self.peer))
+        return f"| {self.work} | {ours} | {self.peer_name}: {peer} | {ratio:.2f} | {goal} |"
+
+
+def output_of(*command: object, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(
+        [str(word) for word in command],
+        env={**os.environ, **(env or {})},
+        capture_output=True,
+        text=True,
+        timeout=DEADLINE,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"{command} failed:\n{done.stderr}")
+    return done.stdout
+
+
+def json_of(*command: object, env: dict[str, str] | None = None) -> Any:
+    return json.loads(output_of(*command, env=env).splitlines()[-1])
+
+
+def medians(rounds: int, **measures: Callable[[], float]) -> dict[str, float]:
+    """Takes the measures in turn, so that a slow spell of the machine falls on all of them."""
+    samples = [{name: measure() for name, measure in measures.items()} for _ in range(rounds)]
+    return {name: statistics.median(sample[name] for sample in samples) for name in measures}

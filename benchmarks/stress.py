@@ -1,0 +1,196 @@
+"""Makes many launches, and sends each a random signal, to a random process, at a random moment.
+
+Exits with status 1 if a launch hangs, leaves a process or a file, or blames the wrong rank.
+Only processes that this script started are signalled.
+"""
+
+import argparse
+import collections
+import contextlib
+import json
+import os
+import random
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+import pjrt_bridge as pb
+from pjrt_bridge._launcher import processes
+
+WORKERS = 3
+HANG_SECONDS = 20
+SIGNALS = [
+    signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2,
+    signal.SIGSEGV, signal.SIGABRT,
+]  # fmt: skip
+
+
+def work(rank: int) -> int:
+    """Has a child, and fails as gloo does when the previous rank in a ring goes away."""
+    child = subprocess.Popen(["sleep", "60"])
+    name = f"\0{os.environ['PJRT_BRIDGE_LAUNCH_DIR']}/"
+    with socket.socket(socket.AF_UNIX) as server, socket.socket(socket.AF_UNIX) as to_next:
+        server.bind(f"{name}{rank}")
+        server.listen()
+        server.settimeout(0.5)
+        give_up_at = time.monotonic() + 0.5
+        try:
+            while to_next.connect_ex(f"{name}{(rank + 1) % WORKERS}") and time.monotonic() < give_up_at:
+                time.sleep(0.001)
+            with server.accept()[0] as from_previous:
+                for _ in range(30):
+                    to_next.send(b"x")
+                    if not from_previous.recv(1):
+                        raise ConnectionResetError
+                    time.sleep(0.002)
+        except OSError:
+            raise RuntimeError("Connection closed by peer") from None
+    return child.pid
+
+
+def serve_as_caller() -> None:
+    """Makes a launch for each line of input, and prints how it ended."""
+    del sys.modules["__main__"].__file__  # Workers need none of this file's imports.
+    launching = False
+
+    def interrupt(number: int, frame: object) -> None:
+        if launching:
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    for line in sys.stdin:
+        outcome: dict[str, object] = {"end": "returned"}
+        try:
+            try:
+                launching = True
+                pb.spawn(work, nprocs=WORKERS, accelerator="cpu", grace_period=1, preload=json.loads(line))
+            finally:
+                launching = False
+        except BaseException as error:
+            outcome = {"end": type(error).__name__, "pid": getattr(error, "pid", 0), "text": repr(error)}
+        print(json.dumps(outcome), flush=True)
+
+
+class Trial:
+    """One caller, which is replaced whenever it dies."""
+
+    def __init__(self, directory: Path, generator: random.Random) -> None:
+        self._directory = directory
+        self._random = generator
+        self._caller: subprocess.Popen[bytes] | None = None
+
+    def _launch(self, preload: bool) -> subprocess.Popen[bytes]:
+        if self._caller is None:
+            self._caller = subprocess.Popen(
+                [sys.executable, __file__, "--caller"],
+                env={**os.environ, "TMPDIR": str(self._directory)},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+            )
+            self._launch(True)  # Untouched, so that the signal does not find it still importing.
+            self._outcome()
+        assert self._caller and self._caller.stdin
+        self._caller.stdin.write(b"%s\n" % json.dumps(preload).encode())
+        return self._caller
+
+    def _outcome(self) -> dict[str, Any]:
+        assert self._caller and self._caller.stdout
+        if not select.select([self._caller.stdout], [], [], HANG_SECONDS)[0]:
+            return {"end": "hang"}
+        return json.loads(self._caller.stdout.readline() or '{"end": "caller died"}')  # type: ignore[no-any-return]
+
+    def _roles(self, caller: int) -> dict[str, list[psutil.Process]]:
+        generation, roles = [psutil.Process(caller)], {}
+        for role in ("caller", "template", "keeper", "worker", "grandchild"):
+            if generation:
+                roles[role] = generation
+            parents = {process.pid for process in generation}
+            generation = [p for p in psutil.process_iter(["ppid"]) if p.info["ppid"] in parents]
+        return roles
+
+    def run(self) -> tuple[str, str, list[str]]:
+        """The role that was signalled, how the launch ended, and what went wrong."""
+        preload = self._random.random() < 0.9
+        caller = self._launch(preload)
+        time.sleep(self._random.uniform(0, 0.12 if preload else 0.5))
+        roles = self._roles(caller.pid)
+        role = self._random.choice([*roles, *["worker"] * 2 * ("worker" in roles)])
+        victim, number = self._random.choice(roles[role]), self._random.choice(SIGNALS)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            victim.send_signal(number)
+        outcome = self._outcome()
+
+        faults = ["hang"] if outcome["end"] == "hang" else []
+        # A worker may be blamed if it was the victim, or if the caller passed the signal to all.
+        passed_on = role == "caller" and number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+        if outcome["end"] == "WorkerError" and outcome["pid"] != victim.pid and not passed_on:
+            faults.append("wrong rank")
+        if outcome["end"] not in ("returned", "caller died", "KeyboardInterrupt", "WorkerError", "UnavailableError"):
+            faults.append("unexpected ending")
+        if role == "caller" or faults:  # The signal may yet kill it, so it serves no other trial.
+            self.end_caller()
+        faults += self._leftovers()
+        if faults:
+            print(f"{faults} after {number.name} to the {role}: {outcome}", flush=True)
+        return role, outcome["end"], faults
+
+    def end_caller(self) -> None:
+        if self._caller:
+            self._caller.kill()
+            self._caller.communicate()
+        self._caller = None
+
+    def _leftovers(self) -> list[str]:
+        """What remains once the launch has had a moment, apart from a live caller and its template."""
+        give_up_at = time.monotonic() + 5
+        while True:
+            caller = self._caller.pid if self._caller else 0
+            left = []
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
+                    if process.status() == psutil.STATUS_ZOMBIE:
+                        os.waitpid(process.pid, os.WNOHANG)
+                    elif caller not in (process.pid, process.ppid()):
+                        left.append(process.pid)
+            faults = ["survivor"] * bool(left) + ["leftover file"] * any(self._directory.iterdir())
+            if not faults or time.monotonic() > give_up_at:
+                processes.send_signal(left, signal.SIGKILL)
+                return faults
+            time.sleep(0.01)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--launches", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--caller", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.caller:
+        serve_as_caller()
+        return 0
+    processes.adopt_orphans()  # So that a survivor stays in sight.
+    with tempfile.TemporaryDirectory() as directory:
+        trial = Trial(Path(directory), random.Random(options.seed))
+        try:
+            results = [trial.run() for _ in range(options.launches)]
+        finally:
+            trial.end_caller()
+    faults = collections.Counter(fault for _, _, found in results for fault in found)
+    print("signalled:", dict(collections.Counter(role for role, _, _ in results)))
+    print("ended:", dict(collections.Counter(end for _, end, _ in results)))
+    print(f"{len(results)} launches, faults: {dict(faults) or 'none'}")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
