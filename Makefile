@@ -15,6 +15,7 @@ CXX_FILES := $(shell find csrc tests examples -name '*.cc' -o -name '*.h')
 
 .PHONY: demo test test-cpp test-python test-xla lint format bench stress install clean
 .SECONDARY:
+.NOTPARALLEL:
 
 demo: install $(VENV)/.group-demo
 	$(BIN)/python examples/train_digits.py

@@ -31,7 +31,8 @@ ours_x, peer_x, argument, number = pb.init().put(x), jax.device_put(x), "{{}}_x"
 """
 TIME = """
 import statistics, timeit
-timers = [timeit.Timer(f"{name}({argument.format(name)})", globals=globals()) for name in ("ours", "peer")]
+calls = [f"{name}({argument.format(name)})" for name in ("ours", "peer")]
+timers = [timeit.Timer(call, globals=globals()) for call in calls]
 samples = [[timer.timeit(number) / number for timer in timers] for _ in range(15)]
 print(*map(statistics.median, zip(*samples)))
 """
@@ -67,12 +68,21 @@ def measure(rounds: int) -> list[Row]:
     }
     with tempfile.TemporaryDirectory() as directory:
         run = functools.partial(_process_milliseconds, _plain_python(directory))
-        took = medians(rounds * 7, **{name: functools.partial(run, code) for name, code in programs.items()})
+        took = medians(
+            rounds * 7, **{name: functools.partial(run, code) for name, code in programs.items()}
+        )
     counting, cached = _per_call(XLA_PYTHON, COUNTING, 1e9)
     dispatch, jitted = _per_call(sys.executable, DISPATCH, 1e6)
     with_devices = "New process: import and `devices()`"
     return [
-        Row("New process: import and `world_size()`", "ms", took["count"], "bare Python", took["bare"], 0.5),
+        Row(
+            "New process: import and `world_size()`",
+            "ms",
+            took["count"],
+            "bare Python",
+            took["bare"],
+            0.5,
+        ),
         Row(with_devices, "ms", took["devices"], "pypjrt", took["pypjrt"], 2.5),
         Row(with_devices, "ms", took["devices"], "jax", took["jax"], 15),
         Row("One `world_size()` call", "ns", counting, "torch_xla's cached one", cached, 0.5),

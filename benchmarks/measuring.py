@@ -28,7 +28,11 @@ class Row:
 
     def markdown(self) -> str:
         ratio = self.peer / self.ours
-        goal = "" if self.goal is None else f"{self.goal:g}: {'met' if ratio >= self.goal else 'MISSED'}"
+        goal = (
+            ""
+            if self.goal is None
+            else f"{self.goal:g}: {'met' if ratio >= self.goal else 'MISSED'}"
+        )
         ours, peer = (f"{float(f'{value:.3g}'):g} {self.unit}" for value in (self.ours, self.peer))
         return f"| {self.work} | {ours} | {self.peer_name}: {peer} | {ratio:.2f} | {goal} |"
 

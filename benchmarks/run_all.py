@@ -21,7 +21,9 @@ def draw(rows: list[Row], path: Path) -> None:
             bars[row.peer_name.strip("`")] = row.peer
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart"})
     heights = [len(bars) for bars in panels.values()]
-    figure, axes = pyplot.subplots(len(panels), sharex=True, figsize=(7, 3.8), height_ratios=heights, layout="constrained")
+    figure, axes = pyplot.subplots(
+        len(panels), sharex=True, figsize=(7, 3.8), height_ratios=heights, layout="constrained"
+    )
     for axis, (work, bars) in zip(axes, panels.items(), strict=True):
         drawn = axis.barh([*bars], [*bars.values()], color=["#1f6feb", "#aab", "#aab"])
         axis.bar_label(drawn, fmt="%.2f s", padding=3)

@@ -95,8 +95,31 @@ def measure(rounds: int) -> list[Row]:
         )
     pb.shutdown()
     return [
-        Row("Launch time per worker at 80 workers", "ms", took["many"], "ours at 8", took["few"], 1),
-        Row("An exception in 1 of 8 workers reaches the caller", "ms", took["failure"], "budget", 100, 1),
-        Row("TPU environments per replica at 65,536", "ns", took["large_mesh"], "ours at 1,024", took["small_mesh"], 1),
-        Row("Placement and names per replica at 65,536", "ns", took["large_job"], "ours at 1,024", took["small_job"], 1),
+        Row(
+            "Launch time per worker at 80 workers", "ms", took["many"], "ours at 8", took["few"], 1
+        ),
+        Row(
+            "An exception in 1 of 8 workers reaches the caller",
+            "ms",
+            took["failure"],
+            "budget",
+            100,
+            1,
+        ),
+        Row(
+            "TPU environments per replica at 65,536",
+            "ns",
+            took["large_mesh"],
+            "ours at 1,024",
+            took["small_mesh"],
+            1,
+        ),
+        Row(
+            "Placement and names per replica at 65,536",
+            "ns",
+            took["large_job"],
+            "ours at 1,024",
+            took["small_job"],
+            1,
+        ),
     ]

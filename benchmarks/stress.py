@@ -43,7 +43,10 @@ def work(rank: int) -> int:
         server.settimeout(0.5)
         give_up_at = time.monotonic() + 0.5
         try:
-            while to_next.connect_ex(f"{name}{(rank + 1) % WORKERS}") and time.monotonic() < give_up_at:
+            while (
+                to_next.connect_ex(f"{name}{(rank + 1) % WORKERS}")
+                and time.monotonic() < give_up_at
+            ):
                 time.sleep(0.001)
             with server.accept()[0] as from_previous:
                 for _ in range(30):
@@ -71,11 +74,21 @@ def serve_as_caller() -> None:
         try:
             try:
                 launching = True
-                pb.spawn(work, nprocs=WORKERS, accelerator="cpu", grace_period=1, preload=json.loads(line))
+                pb.spawn(
+                    work,
+                    nprocs=WORKERS,
+                    accelerator="cpu",
+                    grace_period=1,
+                    preload=json.loads(line),
+                )
             finally:
                 launching = False
         except BaseException as error:
-            outcome = {"end": type(error).__name__, "pid": getattr(error, "pid", 0), "text": repr(error)}
+            outcome = {
+                "end": type(error).__name__,
+                "pid": getattr(error, "pid", 0),
+                "text": repr(error),
+            }
         print(json.dumps(outcome), flush=True)
 
 
@@ -135,7 +148,13 @@ class Trial:
         passed_on = role == "caller" and number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
         if outcome["end"] == "WorkerError" and outcome["pid"] != victim.pid and not passed_on:
             faults.append("wrong rank")
-        if outcome["end"] not in ("returned", "caller died", "KeyboardInterrupt", "WorkerError", "UnavailableError"):
+        if outcome["end"] not in (
+            "returned",
+            "caller died",
+            "KeyboardInterrupt",
+            "WorkerError",
+            "UnavailableError",
+        ):
             faults.append("unexpected ending")
         if role == "caller" or faults:  # The signal may yet kill it, so it serves no other trial.
             self.end_caller()
@@ -151,7 +170,7 @@ class Trial:
         self._caller = None
 
     def _leftovers(self) -> list[str]:
-        """What remains once the launch has had a moment, apart from a live caller and its template."""
+        """What remains after a moment, apart from a live caller and its template."""
         give_up_at = time.monotonic() + 5
         while True:
             caller = self._caller.pid if self._caller else 0

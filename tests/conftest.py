@@ -3,7 +3,6 @@ import re
 from pathlib import Path
 
 import pytest
-import xla_plugins.xla_cpu_pjrt
 
 import pjrt_bridge as pb
 from pjrt_bridge._launcher import ports
@@ -14,7 +13,9 @@ TESTS = Path(__file__).parent
 
 # Whatever job or machine the tests run in, they start from none.
 for name in [*os.environ]:
-    if re.match("SLURM_|OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC)|RANK$|WORLD_", name):
+    if re.match(
+        "SLURM_|OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC)|RANK$|WORLD_", name
+    ):
         del os.environ[name]
 for name in ("CPU_NUM_DEVICES", "OMP_NUM_THREADS", "PYTHONUNBUFFERED"):
     os.environ.pop(name, None)
@@ -30,6 +31,8 @@ def pytest_pyfunc_call():
 
 @pytest.fixture(scope="session")
 def cpu_package():
+    import xla_plugins.xla_cpu_pjrt  # Here, so that the `gpu` tests run without it.
+
     return Path(xla_plugins.xla_cpu_pjrt.__path__[0])
 
 
@@ -46,7 +49,16 @@ def build_fake(tmp_path_factory, pjrt_include):
         library = directory / f"{name}.so"
         if not library.exists():
             source = TESTS / "fake_plugin" / f"{name}.cc"
-            run("c++", "-std=c++17", "-shared", "-fPIC", f"-isystem{pjrt_include}", source, "-o", library)
+            run(
+                "c++",
+                "-std=c++17",
+                "-shared",
+                "-fPIC",
+                f"-isystem{pjrt_include}",
+                source,
+                "-o",
+                library,
+            )
         return str(library)
 
     return build

@@ -45,6 +45,10 @@ class Callee {
     try {
       return call(object_.attr(method));
     } catch (py::error_already_set& error) {
+      if (error.matches(PyExc_KeyboardInterrupt)) {
+        PyErr_SetInterrupt();  // So that Python raises it again.
+        return Status(StatusCode::kCancelled, StrCat(where, " was interrupted."));
+      }
       if (!error.matches(py::module_::import("pjrt_bridge._errors").attr("Error"))) {
         return Status(StatusCode::kUnknown, StrCat(where, " raised ", error.what()));
       }

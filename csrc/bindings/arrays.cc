@@ -65,10 +65,14 @@ HostArray ReadArray(py::handle source) {
   py::object array = py::reinterpret_borrow<py::object>(source);
   try {
     if (!py::isinstance<py::array>(source)) {
-      bool exports = py::hasattr(source, "__dlpack__");
-      if (auto bits = exports ? Bfloat16Bits(source) : std::nullopt)
-        return Dense(*bits, ElementType::kBfloat16);
-      array = py::module_::import("numpy").attr(exports ? "from_dlpack" : "asarray")(source);
+      py::module_ numpy = py::module_::import("numpy");
+      try {
+        if (auto bits = Bfloat16Bits(source)) return Dense(*bits, ElementType::kBfloat16);
+        array = numpy.attr("from_dlpack")(source);
+      } catch (py::error_already_set& error) {  // It exports no DLPack tensor in host memory.
+        if (!error.matches(PyExc_Exception)) throw;
+        array = numpy.attr("asarray")(source);
+      }
     }
   } catch (py::error_already_set& error) {
     if (!error.matches(PyExc_Exception)) throw;

@@ -2,6 +2,7 @@
 
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
+#include <unistd.h>
 
 #include "pjrt_bridge/runtime.h"
 
@@ -31,12 +32,43 @@ T Unwrap(StatusOr<T> result) {
   return *std::move(result);
 }
 
+// Like pybind11's gil_scoped_release, which aborts a daemon thread that returns during exit.
+class GilReleased {
+ public:
+  GilReleased() : state_(PyEval_SaveThread()) {}
+  GilReleased(const GilReleased&) = delete;
+
+  ~GilReleased() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {  // Python is ending this thread. Unwinding would drop objects without the GIL.
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_;
+};
+
 // For anything that calls a plugin or takes a lock of the core's.
 template <typename Work>
 auto WithoutGil(Work work) {
-  py::gil_scoped_release released;
+  GilReleased released;
   return work();
 }
+
+// For what may be the last owner of a client, whose teardown waits for the plugin's threads.
+struct DeleteWithoutGil {
+  template <typename T>
+  void operator()(T* object) const {
+    std::optional<GilReleased> released;
+    if (PyGILState_Check()) released.emplace();
+    delete object;
+  }
+};
+
+template <typename T>
+using Holder = std::unique_ptr<T, DeleteWithoutGil>;
 
 // Bytes as Python reads paths and variables, so that those which are not UTF-8 survive.
 py::str ToText(const std::string& bytes);
@@ -52,7 +84,8 @@ py::object ToPython(const Selection& selection);
 std::string DevicesText(py::handle devices);
 Options ToOptions(py::handle mapping);
 EnvironmentChanges ToEnvironmentChanges(py::handle mapping);
-std::vector<std::string> SysPath();
+// Read under the GIL, so that no Python thread changes the environment meanwhile.
+Host PythonHost();
 
 // The Python line that called into the module.
 CallSite PythonCallSite();

@@ -80,8 +80,7 @@ std::vector<std::vector<Buffer>> Run(const Program& program, const std::vector<p
 }
 
 void BindDevice(py::module_& module) {
-  py::class_<Device>(module, "Device", py::release_gil_before_calling_cpp_dtor(),
-                     "What PJRT computes on.")
+  py::class_<Device, Holder<Device>>(module, "Device", "What PJRT computes on.")
       .def_property_readonly("id", &Device::id)
       .def_property_readonly("platform", &Device::platform)
       .def_property_readonly("kind", &Device::kind)
@@ -102,8 +101,7 @@ void BindDevice(py::module_& module) {
 }
 
 void BindBuffer(py::module_& module) {
-  py::class_<Buffer>(module, "Buffer", py::release_gil_before_calling_cpp_dtor(),
-                     "An immutable array in one device's memory.")
+  py::class_<Buffer, Holder<Buffer>>(module, "Buffer", "An immutable array in one device's memory.")
       .def_property_readonly(
           "shape",
           [](const Buffer& buffer) { return py::tuple(py::cast(buffer.shape().dimensions)); })
@@ -118,8 +116,8 @@ void BindBuffer(py::module_& module) {
 }
 
 void BindExecutable(py::module_& module) {
-  py::class_<Program>(module, "Executable", py::release_gil_before_calling_cpp_dtor(),
-                      "A compiled program, one replica per device.")
+  py::class_<Program, Holder<Program>>(module, "Executable",
+                                       "A compiled program, one replica per device.")
       .def(
           "__call__",
           [](const Program& program, py::args args) { return std::move(Run(program, {args})[0]); },
@@ -143,7 +141,6 @@ void BindClient(py::module_& module) {
   BindBuffer(module);
   BindExecutable(module);
   py::class_<Client, std::shared_ptr<Client>>(module, "Client",
-                                              py::release_gil_before_calling_cpp_dtor(),
                                               "A PJRT client. init() makes the process's one.")
       .def_property_readonly("platform", &Client::platform)
       .def_property_readonly("platform_version", &Client::platform_version)

@@ -120,13 +120,13 @@ EnvironmentChanges ToEnvironmentChanges(py::handle mapping) {
   return changes;
 }
 
-std::vector<std::string> SysPath() {
+Host PythonHost() {
   std::vector<std::string> roots;
   for (py::handle entry : py::module_::import("sys").attr("path")) {
     if (!py::isinstance<py::str>(entry)) continue;
     roots.push_back(py::len(entry) == 0 ? "." : FromText(entry, "an entry of sys.path"));
   }
-  return roots;
+  return Host::Current(std::move(roots));
 }
 
 CallSite PythonCallSite() {

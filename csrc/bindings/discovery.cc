@@ -4,7 +4,7 @@ namespace pjrt_bridge::python {
 namespace {
 
 py::dict DiscoverAll() {
-  Host host = Host::Current(SysPath());
+  Host host = PythonHost();
   py::dict found;
   for (const auto& [name, availability] : WithoutGil([&] { return Discover(host); })) {
     py::list chips;
@@ -26,8 +26,8 @@ void BindDiscovery(py::module_& module) {
   module.def(
       "resolve",
       [](py::handle accelerator, py::handle devices) {
-        return ToPython(Unwrap(Resolve(FromText(accelerator, "accelerator"), DevicesText(devices),
-                                       Host::Current(SysPath()))));
+        return ToPython(Unwrap(
+            Resolve(FromText(accelerator, "accelerator"), DevicesText(devices), PythonHost())));
       },
       "accelerator"_a = "auto", "devices"_a = "auto",
       "The devices and processes that a request comes to. Raises if this host cannot serve it.");

@@ -21,9 +21,10 @@ py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handl
                       py::handle nprocs, py::handle devices_per_process, py::handle env) {
   internal::LaunchRequest request{kind, FromText(accelerator, "accelerator"), DevicesText(devices),
                                   CountText(nprocs), CountText(devices_per_process)};
-  Host host = Host::Current(SysPath()).With(ToEnvironmentChanges(env));
+  Host host = PythonHost().With(ToEnvironmentChanges(env));
+  Placement outer = Unwrap(CurrentPlacement());
   internal::LaunchPlan plan =
-      Unwrap(WithoutGil([&] { return internal::PrepareLaunch(request, host); }));
+      Unwrap(WithoutGil([&] { return internal::PrepareLaunch(request, outer, host); }));
   py::list workers, warnings;
   for (const EnvironmentChanges& changes : plan.worker_environments)
     workers.append(ToDict(changes));
@@ -62,7 +63,8 @@ void BindLauncher(py::module_& module) {
       "_set_devices_per_process", [](int count) { Check(internal::SetDevicesPerProcess(count)); },
       "count"_a);
   module.def("_own_device", [] { return Unwrap(internal::OwnDevice(Host::Current())); });
-  module.def("_rendezvous", [] { return ToDict(Unwrap(internal::CurrentRendezvous(Host::Current()))); });
+  module.def("_rendezvous",
+             [] { return ToDict(Unwrap(internal::CurrentRendezvous(Host::Current()))); });
   module.def(
       "_adopt_ordinal", [](int ordinal) { Check(internal::AdoptOrdinal(ordinal)); }, "ordinal"_a);
   module.def(

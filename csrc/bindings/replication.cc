@@ -21,8 +21,9 @@ PyObject* CallCounter(PyObject*, PyObject* const*, Py_ssize_t argument_count) {
 }
 
 // METH_FASTCALL, because the interpreter has a shortcut for it that METH_NOARGS lacks.
-#define COUNTER(name, function, doc) \
-  {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallCounter<function>)), METH_FASTCALL, name "()\n--\n\n" doc}
+#define COUNTER(name, function, doc)                                                         \
+  {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(CallCounter<function>)), \
+   METH_FASTCALL, name "()\n--\n\n" doc}
 
 PyMethodDef counters[] = {
     COUNTER("world_size", WorldSize, "The number of replication devices, or 1 if there are none."),
@@ -50,7 +51,8 @@ py::object CountersAsAttributes() {
     attributes[index] = {counters[index].ml_name, ReadCounter, nullptr, nullptr, &counters[index]};
   }
   PyType_Slot slots[] = {{Py_tp_getset, attributes}, {}};
-  PyType_Spec spec = {"pjrt_bridge.native._Counters", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT, slots};
+  PyType_Spec spec = {"pjrt_bridge.native._Counters", sizeof(PyObject), 0, Py_TPFLAGS_DEFAULT,
+                      slots};
   return py::reinterpret_steal<py::object>(PyType_FromSpec(&spec))();
 }
 

@@ -48,13 +48,13 @@ void ShutDownAll() {
 std::shared_ptr<Client> InitializeFromPython(InitOptions options) {
   std::vector<std::string> warnings;
   options.on_warning = [&warnings](const std::string& warning) { warnings.push_back(warning); };
-  options.plugin_roots = SysPath();
+  options.host = PythonHost();
   CallSite site = PythonCallSite();
   std::shared_ptr<Client> client = Unwrap(WithoutGil([&] { return Initialize(options, site); }));
   for (const std::string& warning : warnings) {
     py::module_::import("warnings").attr("warn")(ToText(warning), py::handle(PyExc_RuntimeWarning));
   }
-  return client;
+  return {std::shared_ptr<void>(new auto(client), DeleteWithoutGil()), client.get()};
 }
 
 void BindRuntime(py::module_& module) {

@@ -9,8 +9,8 @@ inline constexpr char kLaunchKind[] = "PJRT_BRIDGE_LAUNCH";
 inline constexpr char kWorkerShare[] = "PJRT_BRIDGE_SHARE";
 // The value of PJRT_DEVICE, if the launch detected it and the user did not ask for it.
 inline constexpr char kDetectedDevice[] = "PJRT_BRIDGE_DETECTED";
-// The run id of a torchrun around the launch, which tells it from one inside a worker.
-inline constexpr char kOuterRunId[] = "PJRT_BRIDGE_OUTER_RUN_ID";
+// Comes before the names of the variables in RecordOuterLaunchers().
+inline constexpr char kOuterPrefix[] = "PJRT_BRIDGE_OUTER_";
 // A directory private to the launch on this host.
 inline constexpr char kLaunchDirectory[] = "PJRT_BRIDGE_LAUNCH_DIR";
 

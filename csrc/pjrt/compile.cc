@@ -54,7 +54,7 @@ ExecutableState::~ExecutableState() {
 StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
                                     std::string_view code, const std::vector<Device>& devices) {
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
-  PJRT_BRIDGE_RETURN_IF_ERROR(CheckCalls(code));
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckProgramText(code, devices.size()));
   auto state = std::make_shared<ExecutableState>();
   state->client = client;
   std::vector<int> ids;

@@ -37,10 +37,16 @@ std::string_view NextWord(std::string_view& rest) {
 std::map<std::string, Function> ReadFunctions(std::string_view rest) {
   std::map<std::string, Function> functions;
   Function outside, *current = &outside;
-  enum { kNothing, kDefinition, kCall } next_symbol = kNothing;
+  enum { kNothing, kDefinition, kGenericName, kCall } next_symbol = kNothing;
   for (std::string_view word; !(word = NextWord(rest)).empty();) {
-    if (word == "\"func.func\"") return {};
     if (word == "func.func") next_symbol = kDefinition;
+    if (word == "\"func.func\"") next_symbol = kGenericName;
+    if (next_symbol == kGenericName) {
+      if (word.find("return") != word.npos) return {};  // An old printer put the name last.
+      if (word != "sym_name") continue;
+      current = &functions["@" + Trim(NextWord(rest), "\"")];
+      next_symbol = kNothing;
+    }
     if (word == "call" || word == "func.call" || word == "callee") next_symbol = kCall;
     if (word.find("return") != word.npos && word[0] != '@') current->has_body = true;
     if (word[0] != '@') continue;
@@ -51,17 +57,29 @@ std::map<std::string, Function> ReadFunctions(std::string_view rest) {
   return functions;
 }
 
-}  // namespace
+Status CheckGroups(std::string_view rest, size_t replica_count) {
+  for (std::string_view word; !(word = NextWord(rest)).empty();) {
+    if (word != "replica_groups" || NextWord(rest) != "dense") continue;
+    while (std::optional<size_t> replica = ParseInteger<size_t>(NextWord(rest))) {
+      if (*replica < replica_count) continue;
+      return InvalidArgumentError(
+          StrCat("Cannot compile the program for ", Counted(replica_count, "device"),
+                 ": its replica_groups name replica ", *replica, "."),
+          "List a device for each replica, as in compile(program, client.devices()).");
+    }
+  }
+  return OkStatus();
+}
 
 Status CheckCalls(std::string_view program) {
-  if (StartsWith(program, "ML\xEFR")) return OkStatus();  // Bytecode.
   std::map<std::string, Function> functions = ReadFunctions(program);
   std::vector<std::string> path = {"@main"};
   while (functions.count("@main") > 0 && !path.empty()) {
     Function& function = functions[path.back()];
     if (!function.has_body) {
-      return InvalidArgumentError(StrCat("Cannot compile the program: ", path.back(), " has no body."),
-                                  "Define every function that main uses.");
+      return InvalidArgumentError(
+          StrCat("Cannot compile the program: ", path.back(), " has no body."),
+          "Define every function that main uses.");
     }
     function.state = function.callees.empty() ? Function::kChecked : Function::kEntered;
     if (function.callees.empty()) {
@@ -72,12 +90,21 @@ Status CheckCalls(std::string_view program) {
     function.callees.pop_back();
     if (callee == functions.end() || callee->second.state == Function::kChecked) continue;
     if (callee->second.state == Function::kEntered) {
-      return InvalidArgumentError(StrCat("Cannot compile the program: ", callee->first, " is recursive."),
-                                  "Write the loop with stablehlo.while.");
+      return InvalidArgumentError(
+          StrCat("Cannot compile the program: ", callee->first, " is recursive."),
+          "Write the loop with stablehlo.while.");
     }
     path.push_back(callee->first);
   }
   return OkStatus();
+}
+
+}  // namespace
+
+Status CheckProgramText(std::string_view program, size_t replica_count) {
+  if (StartsWith(program, "ML\xEFR")) return OkStatus();  // Bytecode.
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckCalls(program));
+  return CheckGroups(program, replica_count);
 }
 
 }  // namespace pjrt_bridge::internal

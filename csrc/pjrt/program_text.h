@@ -6,8 +6,9 @@
 
 namespace pjrt_bridge::internal {
 
-// Refuses the valid MLIR on which XLA crashes: a main that reaches a function with no body, or
-// one that calls itself. Reads only the usual text form; anything else passes.
-Status CheckCalls(std::string_view program);
+// Refuses valid MLIR that XLA mishandles. It crashes on a function that has no body or calls
+// itself, and on one device it drops a collective that is meant for several. Bytecode always
+// passes.
+Status CheckProgramText(std::string_view program, size_t replica_count);
 
 }  // namespace pjrt_bridge::internal

@@ -6,6 +6,7 @@
 #include "discovery/launch/plan.h"
 #include "discovery/plugin_search.h"
 #include "discovery/variables.h"
+#include "runtime/counts.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -73,8 +74,8 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
 }
 
 StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request) {
-  ClientPlan plan{options.plugin_roots ? Host::Current(*options.plugin_roots) : Host::Current()};
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
+  ClientPlan plan{options.host ? *options.host : Host::Current()};
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, PlacementOn(plan.host));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice,
                                Choose(request, plan.host, AcceleratorRegistry::Global()));
   StatusOr<std::string> plugin =

@@ -10,6 +10,9 @@ namespace pjrt_bridge::internal {
 void PublishDeviceType(const std::optional<std::string>& type);
 std::optional<std::string> LiveDeviceType();
 
+// CurrentPlacement(), read from a snapshot of the environment if no launch has been seen yet.
+StatusOr<Placement> PlacementOn(const Host& host);
+
 // Positions among the client's devices.
 void PublishReplicationDevices(const std::vector<int>& positions);
 

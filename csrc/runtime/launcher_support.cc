@@ -40,7 +40,8 @@ Status CheckNotHeldByCaller(const Host& host, const Accelerator& accelerator,
 
 }  // namespace
 
-StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Host& host) {
+StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Placement& outer,
+                                   const Host& host) {
   const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Request request,
                                ParseRequest(launch.accelerator, launch.devices, registry));
@@ -48,7 +49,6 @@ StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Host& host
                                OptionalCount("nprocs", launch.process_count));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(request.devices_per_process,
                                OptionalCount("devices_per_process", launch.devices_per_process));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement outer, CurrentPlacement());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(LaunchPlan plan,
                                PlanLaunch(request, launch.kind, outer, host, registry));
   if (plan.joins) return plan;

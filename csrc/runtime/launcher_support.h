@@ -13,8 +13,9 @@ struct LaunchRequest {
   std::optional<std::string> devices_per_process;
 };
 
-// Plans a launch from this process, and checks that its devices are free.
-PJRT_BRIDGE_API StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& request, const Host& host);
+// Plans a launch from a process placed as `outer`, and checks that its devices are free.
+PJRT_BRIDGE_API StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& request,
+                                                   const Placement& outer, const Host& host);
 
 // Makes this process a new worker: forgets the placement of the template that it was forked from,
 // and fixes the one in its environment.

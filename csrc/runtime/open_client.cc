@@ -44,6 +44,20 @@ Status Explain(const ClientPlan& plan, const Status& failure) {
       Status(failure.code(), words, StrCat("Run `pjrt-bridge doctor --accelerator ", name, "`.")));
 }
 
+// A plugin reads its variables once, when it is loaded. Called under the runtime's lock.
+Status CheckSameEnvironment(const Plugin* plugin, const ClientPlan& plan) {
+  if (plan.accelerator->has_virtual_devices()) return OkStatus();
+  static auto* const at_load = new std::map<const Plugin*, EnvironmentChanges>();
+  if (at_load->emplace(plugin, plan.setup.environment).first->second == plan.setup.environment) {
+    return OkStatus();
+  }
+  return FailedPreconditionError(
+      StrCat("Cannot move to other ", plan.accelerator->name(),
+             " devices: this process has loaded ", plugin->path(),
+             ", which takes its devices only once."),
+      "Restart the process, or use each set of devices in a launch of its own.");
+}
+
 // A plugin offers just the wanted devices, in ascending order, or else all that there are.
 StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, ClientPlan& plan) {
   const std::vector<int>& wanted = plan.request.devices;
@@ -74,6 +88,7 @@ StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan, const std::string
   for (const std::string& library : plan.setup.libraries)
     dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);
   PJRT_BRIDGE_ASSIGN_OR_RETURN(const Plugin* plugin, Plugin::Load(plan.request.plugin));
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckSameEnvironment(plugin, plan));
   auto state = CreateClient(*plugin, plan.setup.options, {plan.store, store_prefix});
   if (!state.ok()) return Explain(plan, state.status());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Device> devices,

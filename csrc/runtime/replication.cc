@@ -23,8 +23,8 @@ const Placement* NoLaunch() {
   return placement;
 }
 
-StatusOr<const Placement*> DetectAndFix() {
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement detected, DetectPlacement(Host::Current({})));
+StatusOr<const Placement*> DetectAndFix(const Host& host) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement detected, DetectPlacement(host));
   if (!detected.launched()) return NoLaunch();
   const Placement* first = nullptr;
   auto placement = std::make_unique<Placement>(std::move(detected));
@@ -37,7 +37,7 @@ template <typename Read>
 auto FromPlacement(Read read) -> StatusOr<decltype(read(Placement()))> {
   if (const Placement* fixed = fixed_placement) return read(*fixed);
   if (!internal::EnvironmentMayHoldLaunch()) return read(*NoLaunch());
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Placement* placement, DetectAndFix());
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Placement* placement, DetectAndFix(Host::Current({})));
   return read(*placement);
 }
 
@@ -126,6 +126,12 @@ Status BindThreadToReplica(int index) {
 }
 
 namespace internal {
+
+StatusOr<Placement> PlacementOn(const Host& host) {
+  if (const Placement* fixed = fixed_placement) return *fixed;
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Placement* placement, DetectAndFix(host));
+  return *placement;
+}
 
 void PublishDeviceType(const std::optional<std::string>& type) {
   if (type) {

@@ -17,12 +17,14 @@ func.func @main(%x: tensor<f32>) -> tensor<f32> {
 
 // Puts 1, 2, 3 and so on, one on each device, and returns their sum.
 pb::StatusOr<float> SumAcrossDevices(const pb::Client& client) {
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(pb::Executable program, client.Compile(kAllReduce, client.devices()));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(pb::Executable program,
+                               client.Compile(kAllReduce, client.devices()));
   std::vector<pb::Buffer> inputs;
   for (const pb::Device& device : client.devices()) {
     float value = inputs.size() + 1;
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(pb::Buffer input,
-                                 client.Put(&value, sizeof value, {pb::ElementType::kFloat32, {}}, device));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(
+        pb::Buffer input,
+        client.Put(&value, sizeof value, {pb::ElementType::kFloat32, {}}, device));
     inputs.push_back(std::move(input));
   }
   std::vector<std::vector<const pb::Buffer*>> arguments;

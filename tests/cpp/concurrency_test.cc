@@ -51,7 +51,9 @@ BOOST_AUTO_TEST_CASE(AcceleratorsCanBeRegisteredDuringDiscovery) {
     int number;
     explicit Numbered(int number) : number(number) {}
     std::string name() const override { return "npu" + std::to_string(number); }
-    StatusOr<Availability> Probe(const Host&) const override { return Availability{number, {}, {}, {}, {}}; }
+    StatusOr<Availability> Probe(const Host&) const override {
+      return Availability{number, {}, {}, {}, {}};
+    }
   };
   AcceleratorRegistry registry;
   auto counts = Race(8, [&](int index) {

@@ -50,8 +50,8 @@ struct DescribedHost : Noise {
 BOOST_FIXTURE_TEST_CASE(AnyDevicesTextGivesASoundSelectionOrAnError, DescribedHost) {
   int accepted = 0;
   for (int round = 0; round < 3000; ++round) {
-    std::string text = From({"0", "1", "2", "99999999999", ",", ",", " ", "-", "[", "]", ":", "tpu:",
-                             "cuda:", "all", "\n", "\xff"});
+    std::string text = From({"0", "1", "2", "99999999999", ",", ",", " ", "-", "[", "]", ":",
+                             "tpu:", "cuda:", "all", "\n", "\xff"});
     StatusOr<Selection> selection = Resolve("auto", text, With({}));
     if (!selection.ok()) {
       BOOST_TEST(!selection.status().hint().empty(), text << ": " << selection.status());
@@ -67,7 +67,8 @@ BOOST_FIXTURE_TEST_CASE(AnyDevicesTextGivesASoundSelectionOrAnError, DescribedHo
 
 BOOST_FIXTURE_TEST_CASE(AnyMaskLeavesAPossibleCountAndSaysWhyItIsShort, DescribedHost) {
   for (int round = 0; round < 500; ++round) {
-    std::string mask = From({"0", "3", "7", ",", ",", " ", "-", "+", "GPU-", "GPU-a1", "MIG-", "/"});
+    std::string mask =
+        From({"0", "3", "7", ",", ",", " ", "-", "+", "GPU-", "GPU-a1", "MIG-", "/"});
     auto found = Discover(With({{"CUDA_VISIBLE_DEVICES", mask}, {"TPU_VISIBLE_CHIPS", mask}}));
     BOOST_TEST(found["cuda"].device_count <= 4);
     BOOST_TEST(found["tpu"].device_count <= 8);
@@ -90,7 +91,8 @@ BOOST_FIXTURE_TEST_CASE(AnyLauncherVariablesGiveAPlaceInRangeOrAnError, Noise) {
   int launched = 0;
   for (int round = 0; round < 60000; ++round) {
     Variables variables;
-    for (const auto& name : launchers[round % 3]) variables[name] = values[random() % values.size()];
+    for (const auto& name : launchers[round % 3])
+      variables[name] = values[random() % values.size()];
     StatusOr<Placement> place = DetectPlacement(Host(variables, {}));
     if (!place.ok()) {
       BOOST_TEST((place.status().code() == StatusCode::kInvalidArgument));
@@ -107,7 +109,9 @@ BOOST_FIXTURE_TEST_CASE(AnyLauncherVariablesGiveAPlaceInRangeOrAnError, Noise) {
 BOOST_AUTO_TEST_CASE(APrivateRegistryTakesNewHardware) {
   struct Npu : Accelerator {
     std::string name() const override { return "NPU"; }
-    StatusOr<Availability> Probe(const Host&) const override { return Availability{3, {}, {}, {}, {}}; }
+    StatusOr<Availability> Probe(const Host&) const override {
+      return Availability{3, {}, {}, {}, {}};
+    }
   };
   AcceleratorRegistry registry;
   BOOST_TEST(registry.Register(std::make_shared<Npu>()).ok());

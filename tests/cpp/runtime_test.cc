@@ -53,7 +53,8 @@ BOOST_AUTO_TEST_CASE(ADifferentSecondInitNamesTheFirst) {
   std::string site = std::string(__FILE__) + ":" + std::to_string(__LINE__ + 1);
   auto client = Must(Initialize(Cpu(FAKE_PLUGIN, "2")));
   BOOST_TEST(Must(Initialize()) == client);
-  BOOST_TEST(Fails(Initialize(Cpu(FAKE_PLUGIN, "3")).status(), StatusCode::kFailedPrecondition, site));
+  BOOST_TEST(
+      Fails(Initialize(Cpu(FAKE_PLUGIN, "3")).status(), StatusCode::kFailedPrecondition, site));
 }
 
 BOOST_AUTO_TEST_CASE(ReplicationFollowsWhatIsSet) {

@@ -18,7 +18,8 @@ BOOST_AUTO_TEST_CASE(PrintsCodeMessageAndHint) {
 BOOST_AUTO_TEST_CASE(MacrosPassValuesOnAndErrorsUp) {
   BOOST_TEST(Must(Doubled(std::make_unique<int>(4), OkStatus())) == 8);
   BOOST_TEST(Fails(Doubled(NotFoundError("a"), OkStatus()).status(), StatusCode::kNotFound, "a"));
-  BOOST_TEST(Fails(Doubled(nullptr, UnavailableError("b")).status(), StatusCode::kUnavailable, "b"));
+  BOOST_TEST(
+      Fails(Doubled(nullptr, UnavailableError("b")).status(), StatusCode::kUnavailable, "b"));
 }
 
 BOOST_AUTO_TEST_CASE(OkWithoutAValueIsAnError) {

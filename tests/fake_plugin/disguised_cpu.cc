@@ -46,7 +46,8 @@ extern "C" const PJRT_Api* GetPjrtApi() {
     return &api;
   }
   api.PJRT_Client_Create = CreateInMesh;
-  api.PJRT_Client_AddressableDevices = [](PJRT_Client_AddressableDevices_Args* args) -> PJRT_Error* {
+  api.PJRT_Client_AddressableDevices =
+      [](PJRT_Client_AddressableDevices_Args* args) -> PJRT_Error* {
     args->addressable_devices = &own_device;
     args->num_addressable_devices = 1;
     return nullptr;

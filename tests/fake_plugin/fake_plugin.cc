@@ -163,26 +163,29 @@ PJRT_Error* CreateClient(PJRT_Client_Create_Args* args) {
     if (error != nullptr) return error;
   }
   auto* client = args->client = new PJRT_Client();
-  for (size_t index = 0; index < args->num_options; ++index) Keep(*client, args->create_options[index]);
+  for (size_t index = 0; index < args->num_options; ++index)
+    Keep(*client, args->create_options[index]);
   KeepSurroundings(*client);
   for (int process = 0; process < int(counts.size()); ++process) {
     for (int index = 0; index < counts[process]; ++index) {
       PJRT_DeviceDescription description{int(client->devices.size()), process, &client->attributes};
-      client->pointers.push_back(&client->devices.emplace_back(PJRT_Device{description, process == node}));
+      client->pointers.push_back(
+          &client->devices.emplace_back(PJRT_Device{description, process == node}));
     }
   }
   return nullptr;
 }
 
-#define SLOT(name, ...)                                   \
-  api.name = [](name##_Args* args) -> PJRT_Error* {       \
-    __VA_ARGS__;                                          \
-    return nullptr;                                       \
+#define SLOT(name, ...)                             \
+  api.name = [](name##_Args* args) -> PJRT_Error* { \
+    __VA_ARGS__;                                    \
+    return nullptr;                                 \
   }
 
 PJRT_Api MakeApi() {
   PJRT_Api api = {};
-  api.struct_size = Fault("short") ? offsetof(PJRT_Api, PJRT_Client_Create) : size_t{PJRT_Api_STRUCT_SIZE};
+  api.struct_size =
+      Fault("short") ? offsetof(PJRT_Api, PJRT_Client_Create) : size_t{PJRT_Api_STRUCT_SIZE};
   api.pjrt_api_version.major_version = Fault("major") ? 1 : 0;
   api.pjrt_api_version.minor_version = Fault("old") ? 40 : PJRT_API_MINOR;
   api.PJRT_Error_Destroy = [](PJRT_Error_Destroy_Args* args) { delete args->error; };
@@ -191,21 +194,25 @@ PJRT_Api MakeApi() {
     args->message_size = args->error->message.size();
   };
   SLOT(PJRT_Error_GetCode, args->code = args->error->code);
-  SLOT(PJRT_Plugin_Initialize, (void)args;
-       if (Fault("initialize")) return new PJRT_Error{PJRT_Error_Code_INTERNAL, "the fake is cold"});
+  SLOT(PJRT_Plugin_Initialize, (void)args; if (Fault("initialize")) return new PJRT_Error{
+      PJRT_Error_Code_INTERNAL, "the fake is cold"});
   api.PJRT_Client_Create = CreateClient;
   SLOT(PJRT_Client_Destroy, delete args->client);
-  SLOT(PJRT_Client_PlatformName, args->platform_name = "fake, unterminated"; args->platform_name_size = 4);
+  SLOT(PJRT_Client_PlatformName, args->platform_name = "fake, unterminated";
+       args->platform_name_size = 4);
   SLOT(PJRT_Client_PlatformVersion, args->platform_version = "1"; args->platform_version_size = 1);
   SLOT(PJRT_Client_Devices, args->devices = args->client->pointers.data();
        args->num_devices = args->client->pointers.size());
   SLOT(PJRT_Device_GetDescription, args->device_description = &args->device->description);
   SLOT(PJRT_Device_IsAddressable, args->is_addressable = args->device->addressable);
-  SLOT(PJRT_Device_MemoryStats, args->bytes_in_use = 7; args->bytes_limit = 9; args->bytes_limit_is_set = true);
+  SLOT(PJRT_Device_MemoryStats, args->bytes_in_use = 7; args->bytes_limit = 9;
+       args->bytes_limit_is_set = true);
   SLOT(PJRT_DeviceDescription_Id, args->id = args->device_description->id);
-  SLOT(PJRT_DeviceDescription_ProcessIndex, args->process_index = args->device_description->process_index);
+  SLOT(PJRT_DeviceDescription_ProcessIndex,
+       args->process_index = args->device_description->process_index);
   SLOT(PJRT_DeviceDescription_Kind, args->device_kind = "Fake"; args->device_kind_size = 4);
-  SLOT(PJRT_DeviceDescription_Attributes, args->attributes = args->device_description->attributes->data();
+  SLOT(PJRT_DeviceDescription_Attributes,
+       args->attributes = args->device_description->attributes->data();
        args->num_attributes = args->device_description->attributes->size());
   return api;
 }

@@ -32,8 +32,23 @@ def test_devices(host):
 def test_run_passes_everything_after_the_target_on(tmp_path, target, preload):
     write(tmp_path / "job.py", REPORT)
     write(tmp_path / "neighbour.py", "")
-    done = run(COMMAND, "run", "-n", 2, "--tag-output", *preload, *target, "-n", "$x;", "--", "--help", cwd=tmp_path)
-    assert sorted(done.stdout.splitlines()) == [f"[rank {n}] __main__ {n} 2 -n $x; -- --help" for n in range(2)]
+    done = run(
+        COMMAND,
+        "run",
+        "-n",
+        2,
+        "--tag-output",
+        *preload,
+        *target,
+        "-n",
+        "$x;",
+        "--",
+        "--help",
+        cwd=tmp_path,
+    )
+    assert sorted(done.stdout.splitlines()) == [
+        f"[rank {n}] __main__ {n} 2 -n $x; -- --help" for n in range(2)
+    ]
 
 
 @pytest.mark.parametrize("target", [["pack/job.py"], ["-m", "pack.job"]])
@@ -43,13 +58,25 @@ def test_run_preloads_the_scripts_libraries(tmp_path, target):
 
 
 def test_spawn_joins_under_run(tmp_path):
-    script = write(tmp_path / "job.py", "import os, pjrt_bridge as pb\nprint(pb.spawn(lambda n, pid: (n, pid == os.getpid()), [os.getpid()]))")
+    script = write(
+        tmp_path / "job.py",
+        "import os, pjrt_bridge as pb\nprint(pb.spawn(lambda n, pid: (n, pid == os.getpid()), [os.getpid()]))",
+    )
     lines = run(COMMAND, "run", "--devices", "2", script).stdout.splitlines()
     assert sorted(lines) == ["[(0, True)]", "[(1, True)]"]
 
 
 def test_run_joins_another_launcher():
-    done = run(COMMAND, "run", "--exec", "printenv", "RANK", "WORLD_SIZE", "MASTER_ADDR", env=srun(3, [2, 2]))
+    done = run(
+        COMMAND,
+        "run",
+        "--exec",
+        "printenv",
+        "RANK",
+        "WORLD_SIZE",
+        "MASTER_ADDR",
+        env=srun(3, [2, 2]),
+    )
     assert done.stdout.split() == ["3", "4", "node001"]
 
 
@@ -72,7 +99,10 @@ def test_the_first_worker_gets_standard_input():
     ],
 )
 def test_run_exits_as_the_first_failing_worker_did(tmp_path, code, options, status, words):
-    script = write(tmp_path / "job.py", f"import os, sys, time\nif os.environ['RANK'] == '1': {code}\ntime.sleep(1000)")
+    script = write(
+        tmp_path / "job.py",
+        f"import os, sys, time\nif os.environ['RANK'] == '1': {code}\ntime.sleep(1000)",
+    )
     errors = run(COMMAND, "run", "-n", 2, *options, script, status=status).stderr
     assert words in errors
     assert "_launcher" not in errors
@@ -80,14 +110,21 @@ def test_run_exits_as_the_first_failing_worker_did(tmp_path, code, options, stat
 
 @pytest.mark.parametrize(
     ("target", "words"),
-    [([], "nothing to run"), (["gone.py"], "no script"), (["--exec", "gone"], "no program"), (["-m", "gone"], "No module named gone")],
+    [
+        ([], "nothing to run"),
+        (["gone.py"], "no script"),
+        (["--exec", "gone"], "no program"),
+        (["-m", "gone"], "No module named gone"),
+    ],
 )
 def test_run_names_a_missing_target(target, words):
     done = run(COMMAND, "run", *target, status=None)
     assert (done.returncode > 0, words in done.stderr) == (True, True)
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15), (signal.SIGKILL, -9)]
+)
 def test_a_signalled_run_leaves_nothing(tmp_path, number, status):
     program = 'sleep 1000 & echo $$ $! > "$RANK.draft"; mv "$RANK.draft" "$RANK"; wait'
     with background(COMMAND, "run", "-n", 2, "--exec", "sh", "-c", program, cwd=tmp_path) as caller:
@@ -100,27 +137,38 @@ def test_a_signalled_run_leaves_nothing(tmp_path, number, status):
 def doctor(*options, status, env=None):
     report = json.loads(run(COMMAND, "doctor", "--json", *options, status=status, env=env).stdout)
     assert report["ok"] == (status == 0)
-    assert all(found["hint"] for found in report["accelerators"].values() if found["status"] == "failed")
+    assert all(
+        found["hint"] for found in report["accelerators"].values() if found["status"] == "failed"
+    )
     return report["accelerators"]
 
 
 def test_doctor_proves_the_cpu_and_fails_absent_hardware_only_by_name(host):
     found = doctor(status=0)
-    assert {name: each["status"] for name, each in found.items()} == {"cpu": "ok", "cuda": "absent", "tpu": "absent"}
+    assert {name: each["status"] for name, each in found.items()} == {
+        "cpu": "ok",
+        "cuda": "absent",
+        "tpu": "absent",
+    }
     assert found["cpu"]["facts"]["package"].startswith("xla-cpu-pjrt ")
     assert doctor("--accelerator", " GPU", status=1)["cuda"]["status"] == "failed"
     assert "cpu, cuda, tpu" in run(COMMAND, "doctor", "--accelerator", "npu", status=2).stderr
 
 
 @pytest.mark.parametrize(
-    ("fault", "words"), [("crash", "crashed with SIGSEGV"), ("hang", "hung for 3 s"), ("client", "the fake is full")]
+    ("fault", "words"),
+    [("crash", "crashed with SIGSEGV"), ("hang", "hung for 3 s"), ("client", "the fake is full")],
 )
 def test_a_plugins_fault_is_a_finding_without_secrets(host, fault, words):
     host.tpus("v4", 1)
     env = {"FAKE_PLUGIN_FAULT": fault, "HF_TOKEN": "hf_abcdefgh", "PRIVATE": "diary"}
     text = run(COMMAND, "doctor", "--accelerator", "tpu", "--timeout", 3, status=1, env=env).stdout
     assert all(each in text for each in (words, "1 x TPU v4", "what to do"))
-    assert ("hf_abcdefgh" in text, "diary" in text, "<HF_TOKEN>" in text) == (False, False, fault == "crash")
+    assert ("hf_abcdefgh" in text, "diary" in text, "<HF_TOKEN>" in text) == (
+        False,
+        False,
+        fault == "crash",
+    )
 
 
 def test_doctor_catches_a_wrong_answer(build_fake, cpu_package):
@@ -145,7 +193,10 @@ def test_doctor_finds_a_libtpu_that_torch_xla_does_not_accept(host, tmp_path, fa
     site = tmp_path / "site"
     write(site / "libtpu-0.0.9.dist-info/METADATA", "Name: libtpu\nVersion: 0.0.9")
     write(site / "libtpu-0.0.9.dist-info/RECORD", "fake_plugin.so,,")
-    write(site / "torch_xla-2.9.0.dist-info/METADATA", 'Name: torch_xla\nVersion: 2.9.0\nRequires-Dist: libtpu==0.0.21; extra == "tpu"')
+    write(
+        site / "torch_xla-2.9.0.dist-info/METADATA",
+        'Name: torch_xla\nVersion: 2.9.0\nRequires-Dist: libtpu==0.0.21; extra == "tpu"',
+    )
     os.symlink(fake_plugin, site / "fake_plugin.so")
     found = doctor("--accelerator", "tpu", status=1, env={"PYTHONPATH": str(site)})["tpu"]
     assert "built for libtpu 0.0.21, not 0.0.9" in found["problem"]

@@ -52,8 +52,16 @@ def assert_trained(outputs, world, times):
 
 
 def two_nodes(port, tasks, *rest):
-    shared = ["--nnodes=2", f"--nproc-per-node={tasks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    return [([*TORCHRUN, *shared, f"--node-rank={node}", *rest], srun(node, [1, 1])) for node in range(2)]
+    shared = [
+        "--nnodes=2",
+        f"--nproc-per-node={tasks}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    return [
+        ([*TORCHRUN, *shared, f"--node-rank={node}", *rest], srun(node, [1, 1]))
+        for node in range(2)
+    ]
 
 
 @pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
@@ -63,7 +71,11 @@ def test_torchrun_as_two_nodes_inside_srun(job, free_port, tasks):
 
 @pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
 def test_torchrun_restarts_a_killed_worker(job, free_port, tasks):
-    meeting = ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{free_port}", "--local-addr=127.0.0.1"]
+    meeting = [
+        "--rdzv-backend=c10d",
+        f"--rdzv-endpoint=127.0.0.1:{free_port}",
+        "--local-addr=127.0.0.1",
+    ]
     node = [*TORCHRUN, "--nnodes=2", f"--nproc-per-node={tasks}", "--max-restarts=3", *meeting]
     assert_trained(together([([*node, job, 2, "--die-once"], {})] * 2), 4, times=2)
     assert job.with_suffix(".py.died").exists()
@@ -79,10 +91,15 @@ def test_run_fans_out_under_torchrun(job, free_port):
     assert_trained(together(nodes), 4, times=1)
 
 
-@pytest.mark.parametrize(("tasks", "argument", "world", "times"), [([1, 1], 2, 4, 2), ([2, 1], "direct", 3, 1)])
+@pytest.mark.parametrize(
+    ("tasks", "argument", "world", "times"), [([1, 1], 2, 4, 2), ([2, 1], "direct", 3, 1)]
+)
 def test_slurm(job, tasks, argument, world, times):
     command = [sys.executable, job, argument]
-    step = [(command, srun(task, tasks, "127.0.0.[1-2]", SLURM_JOB_ID=os.getpid())) for task in range(sum(tasks))]
+    step = [
+        (command, srun(task, tasks, "127.0.0.[1-2]", SLURM_JOB_ID=os.getpid()))
+        for task in range(sum(tasks))
+    ]
     assert_trained(together(step), world, times)
 
 

@@ -107,7 +107,9 @@ def test_tpu_on_a_gpu_host_fails_before_any_process_and_suggests_cuda(host, monk
 def test_too_few_devices_says_what_hides_them(host, setenv):
     host.gpus(8)
     setenv(CUDA_VISIBLE_DEVICES="0,1")
-    with pytest.raises(pb.NotFoundError, match="Of 8 GPUs, CUDA_VISIBLE_DEVICES=0,1 leaves 2") as caught:
+    with pytest.raises(
+        pb.NotFoundError, match="Of 8 GPUs, CUDA_VISIBLE_DEVICES=0,1 leaves 2"
+    ) as caught:
         pb.resolve("cuda", 4)
     assert "devices=2" in caught.value.hint
     with pytest.raises(pb.NotFoundError, match="from 0 to 1"):

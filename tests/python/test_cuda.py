@@ -73,7 +73,9 @@ def test_wsl2_is_counted_by_nvml(host, nvml, setenv):
     assert cuda().device_count == 3
 
 
-@pytest.mark.parametrize(("mask", "count"), [(None, 1), ("MIG-101", 1), ("MIG-100,MIG-101", 1), ("MIG-9", 0)])
+@pytest.mark.parametrize(
+    ("mask", "count"), [(None, 1), ("MIG-101", 1), ("MIG-100,MIG-101", 1), ("MIG-9", 0)]
+)
 def test_mig_gives_a_process_one_instance(host, nvml, setenv, mask, count):
     host.gpus(2).write("proc/driver/nvidia/capabilities/gpu1/mig/gi1/access")
     nvml("usr/lib")
@@ -100,8 +102,12 @@ def test_the_mask_is_read_as_the_driver_reads_it(host, setenv, mask, count):
 def test_any_subset_of_any_mask_names_the_same_gpus(host, setenv):
     host.gpus(6)
 
-    @settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-    @given(st.permutations(range(6)), st.integers(1, 6), st.sampled_from([str, gpu_uuid]), st.data())
+    @settings(
+        derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(
+        st.permutations(range(6)), st.integers(1, 6), st.sampled_from([str, gpu_uuid]), st.data()
+    )
     def check(order, visible, spell, data):
         entries = [spell(index) for index in order[:visible]]
         tail = data.draw(st.sampled_from(["", ",", ",-1,0", ",junk", ",77"]))
@@ -127,7 +133,9 @@ def test_workers_see_the_selected_gpus_in_order(host, setenv):
 def test_each_worker_takes_its_own_gpu_and_preallocates_nothing(fake_cuda):
     attributes = pb.spawn(lambda rank: pb.device().attributes, devices=[3, 1, 0])
     assert [sent["visible_devices"] for sent in attributes] == [[0], [1], [2]]
-    assert {(sent["preallocate"], sent["platform_name"]) for sent in attributes} == {(False, "cuda")}
+    assert {(sent["preallocate"], sent["platform_name"]) for sent in attributes} == {
+        (False, "cuda")
+    }
 
 
 def test_a_task_of_another_launcher_takes_its_own_gpu_or_the_one_it_sees(fake_cuda):
@@ -219,7 +227,9 @@ def test_four_processes_form_one_client_twice(fake_cuda):
         pb.init(distributed=True, devices=[0, 1])  # Its keys must not reach the next client.
         pb.shutdown()
         client = pb.init(distributed=True)
-        return [(device.id, device.process_index) for device in client.global_devices()], pb.device().id
+        return [
+            (device.id, device.process_index) for device in client.global_devices()
+        ], pb.device().id
 
     assert pb.spawn(meet, timeout=120) == [([(n, n) for n in range(4)], rank) for rank in range(4)]
 
@@ -249,7 +259,10 @@ def test_hosts_meet_through_a_torch_store(fake_cuda, tmp_path, free_port):
         if __name__ == "__main__":
             print(pb.spawn(meet, nprocs=2))
     """)  # fmt: skip
-    hosts = [([sys.executable, script], srun(n, [1, 1], "127.0.0.1", MASTER_PORT=free_port)) for n in range(2)]
+    hosts = [
+        ([sys.executable, script], srun(n, [1, 1], "127.0.0.1", MASTER_PORT=free_port))
+        for n in range(2)
+    ]
     assert together(hosts) == ["[4, 4]\n"] * 2
 
 

@@ -25,7 +25,9 @@ def build_example(tmp_path, *definitions):
 
 
 def test_the_example_builds_from_the_wheel_and_runs_as_ranks(tmp_path):
-    program = build_example(tmp_path, f"-Dpjrt_bridge_DIR={run(COMMAND, '--cmake-dir').stdout.strip()}")
+    program = build_example(
+        tmp_path, f"-Dpjrt_bridge_DIR={run(COMMAND, '--cmake-dir').stdout.strip()}"
+    )
     printed = run(program).stdout
     assert "rank 0 of 1: sum 10\nas expected, FAILED_PRECONDITION" in printed
     assert "main.cc:" in printed
@@ -34,7 +36,9 @@ def test_the_example_builds_from_the_wheel_and_runs_as_ranks(tmp_path):
 
 
 @pytest.mark.timeout(900)
-def test_the_example_builds_from_a_plain_install_without_python(tmp_path, pjrt_include, cpu_package):
+def test_the_example_builds_from_a_plain_install_without_python(
+    tmp_path, pjrt_include, cpu_package
+):
     options = [f"-DPJRT_INCLUDE_DIR={pjrt_include}", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"]
     run(CMAKE, "-S", ROOT, "-B", tmp_path / "core", "-DCMAKE_BUILD_TYPE=None", *options)
     run(CMAKE, "--build", tmp_path / "core", "--parallel", os.cpu_count(), timeout=800)
@@ -42,36 +46,71 @@ def test_the_example_builds_from_a_plain_install_without_python(tmp_path, pjrt_i
     shutil.rmtree(tmp_path / "core")
     program = build_example(tmp_path, f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
     assert "PJRT_BRIDGE_CPU_PLUGIN" in run(program, status=1).stderr
-    (next(tmp_path.glob("prefix/**/libpjrt_bridge.so*")).parent / "xla_plugins").symlink_to(cpu_package.parent)
+    (next(tmp_path.glob("prefix/**/libpjrt_bridge.so*")).parent / "xla_plugins").symlink_to(
+        cpu_package.parent
+    )
     assert "sum 10" in run(program).stdout
 
 
 def test_a_program_that_also_imports_the_module_has_one_runtime(tmp_path):
     setting = sysconfig.get_config_var
-    python = [f"-I{sysconfig.get_path('include')}", f"-L{setting('LIBDIR')}", f"-L{setting('LIBPL')}"]
+    python = [
+        f"-I{sysconfig.get_path('include')}",
+        f"-L{setting('LIBDIR')}",
+        f"-L{setting('LIBPL')}",
+    ]
     python += [f"-Wl,-rpath,{setting('LIBDIR')}", f"-lpython{setting('LDVERSION')}", "-rdynamic"]
     python += f"{setting('LIBS')} {setting('SYSLIBS')} {setting('LOCALMODLIBS') * (not setting('Py_ENABLE_SHARED'))}".split()
     own_copy = shutil.copy(CORE, tmp_path)  # As after a plain install: another file, one SONAME.
     source = ROOT / "tests/embed/one_runtime.cc"
-    run("c++", "-std=c++17", f"-I{PACKAGE}/include", source, own_copy, f"-Wl,-rpath,{tmp_path}", *python, "-o", tmp_path / "host")
+    run(
+        "c++",
+        "-std=c++17",
+        f"-I{PACKAGE}/include",
+        source,
+        own_copy,
+        f"-Wl,-rpath,{tmp_path}",
+        *python,
+        "-o",
+        tmp_path / "host",
+    )
     code = "import pjrt_bridge as pb; assert pb.is_initialized(); pb.set_replication_devices(pb.devices())"
-    env = {"PYTHONPATH": str(PACKAGE.parent), "PYTHONHOME": sys.base_prefix, "PJRT_BRIDGE_CPU_PLUGIN": pb.discover()["cpu"].plugin}
+    env = {
+        "PYTHONPATH": str(PACKAGE.parent),
+        "PYTHONHOME": sys.base_prefix,
+        "PJRT_BRIDGE_CPU_PLUGIN": pb.discover()["cpu"].plugin,
+    }
     assert run(tmp_path / "host", code, env=env).stdout == "C++ sees world size 3\n"
 
 
-@pytest.mark.parametrize("header", sorted(path.name for path in ROOT.glob("csrc/include/pjrt_bridge/*")))
+@pytest.mark.parametrize(
+    "header", sorted(path.name for path in ROOT.glob("csrc/include/pjrt_bridge/*"))
+)
 def test_each_public_header_compiles_alone(header):
-    flags = ["-std=c++17", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only", f"-I{PACKAGE}/include"]
+    flags = [
+        "-std=c++17",
+        "-Wall",
+        "-Wextra",
+        "-Wpedantic",
+        "-Werror",
+        "-fsyntax-only",
+        f"-I{PACKAGE}/include",
+    ]
     assert run("c++", *flags, "-xc++", "-", input=f"#include <pjrt_bridge/{header}>\n").stderr == ""
 
 
 def exported(library):
-    lines = run("nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library).stdout
+    lines = run(
+        "nm", "--dynamic", "--defined-only", "--demangle", "--format=just-symbols", library
+    ).stdout
     return {re.sub(r"\[abi:\w+\]|\(.*", "", line) for line in lines.splitlines()}
 
 
 def test_the_export_list():
-    owners = {re.match(r"(?:\w+ (?:name )?for )?pjrt_bridge::((?:internal::)?\w+)", name)[1] for name in exported(CORE)}
+    owners = {
+        re.match(r"(?:\w+ (?:name )?for )?pjrt_bridge::((?:internal::)?\w+)", name)[1]
+        for name in exported(CORE)
+    }
     assert sorted(owners) == (ROOT / "tests/embed/exports.txt").read_text().split()
     assert exported(pb.native.__file__) == {"PyInit_native"}
 

@@ -59,9 +59,22 @@ def test_every_type_goes_through_a_program(client, dtype, name):
     assert_same(transpose(array)[0].numpy(), array.T)
 
 
-@pytest.mark.parametrize("value", [3, 2.5, True, 1j, [[1, 2]], np.float32(4), np.arange(3, dtype=">i4")])
+@pytest.mark.parametrize(
+    "value", [3, 2.5, True, 1j, [[1, 2]], np.float32(4), np.arange(3, dtype=">i4")]
+)
 def test_anything_numpy_reads_is_put(client, value):
     assert client.put(value).numpy().tolist() == np.asarray(value).tolist()
+
+
+def test_an_array_that_cannot_export_dlpack_is_read_by_numpy(client):
+    class OnDevice:
+        def __dlpack__(self, **options):
+            raise BufferError
+
+        def __array__(self, dtype=None, copy=None):
+            return PAIR
+
+    assert_same(client.put(OnDevice()).numpy(), PAIR)
 
 
 def test_dlpack_tensors_are_put():
@@ -78,7 +91,9 @@ def test_a_buffer_is_a_copy_and_is_never_donated(client):
     array = PAIR.copy()
     buffer = client.put(array)
     array[:] = 0
-    add = client.compile(ADD.replace("%a: tensor<2xf32>", "%a: tensor<2xf32> {tf.aliasing_output = 0 : i32}"))
+    add = client.compile(
+        ADD.replace("%a: tensor<2xf32>", "%a: tensor<2xf32> {tf.aliasing_output = 0 : i32}")
+    )
     assert [add(buffer, buffer)[0].numpy().tolist() for _ in range(2)] == [[2, 4]] * 2
 
 
@@ -103,7 +118,19 @@ def test_all_reduce(count):
         (ADD.replace("2xf32", "?xf32"), "dynamism"),
         ("func.func @main(%a: tuple<tensor<f32>>) { return }", "tuple"),
         ("func.func private @main(%a: tensor<f32>) -> tensor<f32> // return", "no body"),
-        ("func.func private @f()\nfunc.func @main() { call @f() : () -> ()\n return }", "@f has no body"),
+        (
+            "func.func private @f()\nfunc.func @main() { call @f() : () -> ()\n return }",
+            "@f has no body",
+        ),
+        (ALL_REDUCE.replace("<> : tensor<0x0", "<[[0, 1]]> : tensor<1x2"), "name replica 1"),
+        (
+            """
+            "func.func"() <{function_type = () -> (), sym_name = "main"}> ({
+              "func.call"() <{callee = @main}> : () -> ()
+              "func.return"() : () -> ()
+            }) : () -> ()""",
+            "recursive",
+        ),
         ("func.func @main() { func.call @main() : () -> ()\n return }", "recursive"),
     ],
 )

@@ -20,7 +20,9 @@ def parameters(function):
     if getattr(function, "__text_signature__", None):
         return [*inspect.signature(function).parameters]
     line = function.__doc__.splitlines()[0]
-    return re.findall(r"[(,] ?(\*(?=,)|\*?\w+)(?:: [^=,)]+?(?= = |[,)]))?(?: = ([^,)]+))?", line.split(" -> ")[0])
+    return re.findall(
+        r"[(,] ?(\*(?=,)|\*?\w+)(?:: [^=,)]+?(?= = |[,)]))?(?: = ([^,)]+))?", line.split(" -> ")[0]
+    )
 
 
 def stub_parameters(node):
@@ -36,9 +38,13 @@ def stub_parameters(node):
 def test_the_stub_has_the_modules_names():
     defined = {node.name for node in STUB if isinstance(node, (ast.FunctionDef, ast.ClassDef))}
     imports = [node for node in STUB if isinstance(node, ast.ImportFrom)]
-    exported = {alias.name for node in imports for alias in node.names if alias.asname == alias.name}
+    exported = {
+        alias.name for node in imports for alias in node.names if alias.asname == alias.name
+    }
     assert {name for name in defined | exported if name[0] != "_"} == set(native.__all__)
-    private = {name for name, value in vars(native).items() if re.match("_[a-z]", name) and callable(value)}
+    private = {
+        name for name, value in vars(native).items() if re.match("_[a-z]", name) and callable(value)
+    }
     assert {name for name in defined if name[0] == "_"} == private
 
 
@@ -84,7 +90,11 @@ def test_importing_and_counting_are_inert():
 
 @pytest.mark.parametrize(
     ("name", "builtin"),
-    [("InvalidArgumentError", ValueError), ("DeadlineExceededError", TimeoutError), ("Error", RuntimeError)],
+    [
+        ("InvalidArgumentError", ValueError),
+        ("DeadlineExceededError", TimeoutError),
+        ("Error", RuntimeError),
+    ],
 )
 def test_errors_pickle_whole(name, builtin):
     error = pickle.loads(pickle.dumps(getattr(pb, name)("what", "remedy")))
@@ -97,7 +107,10 @@ def test_errors_pickle_whole(name, builtin):
     ("files", "forbidden"),
     [
         ("csrc/base/*", r'#include "(discovery|pjrt|runtime|bindings)/'),
-        ("csrc/discovery/**/*", r'#include .(pjrt/|runtime/|pjrt_c_api|pjrt_bridge/(client|plugin))'),
+        (
+            "csrc/discovery/**/*",
+            r"#include .(pjrt/|runtime/|pjrt_c_api|pjrt_bridge/(client|plugin))",
+        ),
         ("csrc/pjrt/*", r'#include "(discovery/|runtime/|pjrt_bridge/(accelerator|host))'),
         ("csrc/runtime/*", r"#include .(bindings/|pybind11)"),
         ("python/pjrt_bridge/_launcher/*.py", r"(?i)\b(cuda|tpu|gpu)\b|pjrt_bridge\.(integ|_cli)"),

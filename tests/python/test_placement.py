@@ -9,7 +9,13 @@ TORCHRUN = {
     "TORCHELASTIC_RUN_ID": "none", "RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1",
     "LOCAL_WORLD_SIZE": "4", "GROUP_RANK": "1", "GROUP_WORLD_SIZE": "2",
 }  # fmt: skip
-SBATCH = {"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NTASKS": "8", "SLURM_JOB_NUM_NODES": "2"}
+SBATCH = {
+    "SLURM_JOB_ID": "7",
+    "SLURM_PROCID": "0",
+    "SLURM_LOCALID": "0",
+    "SLURM_NTASKS": "8",
+    "SLURM_JOB_NUM_NODES": "2",
+}
 VARIABLES = "lambda rank: [os.environ[n] for n in ('RANK', 'WORLD_SIZE', 'LOCAL_RANK', 'MASTER_ADDR', 'MASTER_PORT')]"
 
 
@@ -19,7 +25,9 @@ def mpi(rank, size, local_rank, local_size):
 
 
 def error_of(call, env):
-    return answer(f"try: {call}\nexcept pb.InvalidArgumentError as error: print(repr(str(error)))", env=env)
+    return answer(
+        f"try: {call}\nexcept pb.InvalidArgumentError as error: print(repr(str(error)))", env=env
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,10 +42,15 @@ def error_of(call, env):
         (srun(6, [2, 2, 2, 1], SLURM_STEP_TASKS_PER_NODE="2(x3),1"), ("slurm", 6, 7, 0, 1, 3)),
         (srun(5, [2, 2, 2, 1], SLURM_STEP_TASKS_PER_NODE="2(x3),1"), ("slurm", 5, 7, 1, 2, 2)),
         (srun(3, [4], RANK=0, WORLD_SIZE=4, LOCAL_RANK=0), ("slurm", 3, 4, 3, 4, 0)),
-        (srun(1, [1, 1], RANK=5, WORLD_SIZE=8, LOCAL_RANK=1, LOCAL_WORLD_SIZE=4), ("env", 5, 8, 1, 4, 1)),
+        (
+            srun(1, [1, 1], RANK=5, WORLD_SIZE=8, LOCAL_RANK=1, LOCAL_WORLD_SIZE=4),
+            ("env", 5, 8, 1, 4, 1),
+        ),
         (SBATCH, ("none", 0, 1, 0, 1, 0)),
         (SBATCH | {"SLURM_STEP_ID": "4294967290"}, ("none", 0, 1, 0, 1, 0)),
         (srun(1, [1, 1]) | mpi(5, 8, 1, 4), ("mpi", 5, 8, 1, 4, 1)),
+        (mpi(2, 3, 0, 1) | {"OMPI_MCA_num_nodes": "2"}, ("mpi", 2, 3, 0, 1, 1)),
+        (mpi(2, 8, 0, 2) | {"OMPI_MCA_rmaps_base_mapping_policy": "node"}, ("mpi", 2, 8, 0, 2, 2)),
         (mpi(1, 4, 0, 2), ("mpi", 1, 4, 0, 2, 1)),
     ],
 )
@@ -84,7 +97,12 @@ def test_inconsistent_variables_are_named(env, named):
 
 @pytest.mark.parametrize(
     ("nodes", "first"),
-    [("node[001,007-015],host2", "node001"), ("a,b[1-2]", "a"), ("r[3-4]-n[08-09]", "r3-n08"), ("gpu[7].x", "gpu7.x")],
+    [
+        ("node[001,007-015],host2", "node001"),
+        ("a,b[1-2]", "a"),
+        ("r[3-4]-n[08-09]", "r3-n08"),
+        ("gpu[7].x", "gpu7.x"),
+    ],
 )
 def test_one_task_per_host_fans_out(nodes, first):
     workers = answer(f"print(pb.spawn({VARIABLES}, nprocs=2))", env=srun(1, [1, 1, 1], nodes))
@@ -105,15 +123,39 @@ def test_other_tasks_join_in_place_and_leave_the_environment_as_it_was():
         before = dict(os.environ)
         print((pb.spawn({VARIABLES}, nprocs=1)[0][:4], pb.spawn(lambda rank: os.getpid()) == [os.getpid()], os.environ == before))
     """
-    assert answer(code, env=srun(2, [2, 1], MASTER_ADDR="head")) == (["2", "3", "0", "head"], True, True)
+    assert answer(code, env=srun(2, [2, 1], MASTER_ADDR="head")) == (
+        ["2", "3", "0", "head"],
+        True,
+        True,
+    )
 
 
 def test_a_join_refuses_other_counts_and_warns_of_options_that_cannot_apply():
     env = srun(0, [2])
     assert "nprocs=3 disagrees" in error_of("pb.spawn(abs, nprocs=3)", env)
     assert "devices selects 3" in error_of("pb.spawn(abs, devices=3)", env)
-    warned = python("pb.spawn(abs, timeout=5, tag_output=True, devices_per_process=2)", env=env).stderr
-    assert all(words in warned for words in ("Ignoring timeout, tag_output", "devices_per_process is ignored"))
+    warned = python(
+        "pb.spawn(abs, timeout=5, tag_output=True, devices_per_process=2)", env=env
+    ).stderr
+    assert all(
+        words in warned
+        for words in ("Ignoring timeout, tag_output", "devices_per_process is ignored")
+    )
+
+
+def test_nprocs_corrects_a_guessed_local_count():
+    env = {"RANK": "5", "WORLD_SIZE": "8", "LOCAL_RANK": "1", "MASTER_ADDR": "head"}
+    code = "print(pb.spawn(lambda rank: os.environ['GROUP_RANK'], nprocs=4))"
+    assert answer(code, env=env) == ["1"]
+
+
+def test_a_launcher_inside_a_worker_wins():
+    code = f"""
+        from support.running import answer
+        inner = lambda rank, env: answer("print(pb.world_size())", env=env)
+        print([pb.spawn(inner, [env], 2)[0] for env in ({{}}, {srun(0, [3], SLURM_STEP_ID=1)})])
+    """
+    assert answer(code, env=srun(0, [1])) == [2, 3]
 
 
 def test_a_bare_sbatch_shell_launches_here_and_warns_of_idle_hosts():

@@ -40,7 +40,10 @@ def test_cpu_workers_on_a_tpu_host_train_and_never_map_libtpu(host, tmp_path, co
             training.check(pb.spawn(work, nprocs={count}, accelerator="cpu"), {count})
             print("libtpu.so" in open("/proc/self/maps").read())
     """)  # fmt: skip
-    assert run(*without_network(), sys.executable, script, env={"PJRT_DEVICE": "TPU"}).stdout == "False\n"
+    assert (
+        run(*without_network(), sys.executable, script, env={"PJRT_DEVICE": "TPU"}).stdout
+        == "False\n"
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,10 +51,20 @@ def test_cpu_workers_on_a_tpu_host_train_and_never_map_libtpu(host, tmp_path, co
     [
         ("v4", "v4-8", "auto", {}, "2,2,1", [0, 1, 2, 3], ["localhost"]),
         ("v5e", "v5litepod-4", [2, 3], {}, "1,2,1", [2, 3], ["localhost"]),
-        ("v4", "v4-16", "auto", {"TPU_HOST_BOUNDS": "1,1,2"}, "2,2,2", [0, 1, 2, 3], ["127.0.0.1", "127.0.0.2"]),
+        (
+            "v4",
+            "v4-16",
+            "auto",
+            {"TPU_HOST_BOUNDS": "1,1,2"},
+            "2,2,2",
+            [0, 1, 2, 3],
+            ["127.0.0.1", "127.0.0.2"],
+        ),
     ],
 )
-def test_libtpu_derives_the_mesh_that_we_meant(host, tmp_path, generation, kind, devices, variables, bounds, chips, hosts):
+def test_libtpu_derives_the_mesh_that_we_meant(
+    host, tmp_path, generation, kind, devices, variables, bounds, chips, hosts
+):
     host.tpus(generation, 4)
     code = f"""
         import signal
@@ -64,7 +77,11 @@ def test_libtpu_derives_the_mesh_that_we_meant(host, tmp_path, generation, kind,
                 return error.message
         print(pb.spawn(start, devices={devices!r}, log_dir=sys.argv[1]))
     """
-    env = variables | {"TPU_ACCELERATOR_TYPE": kind, "TPU_WORKER_ID": "0", "TPU_WORKER_HOSTNAMES": ",".join(hosts)}
+    env = variables | {
+        "TPU_ACCELERATOR_TYPE": kind,
+        "TPU_WORKER_ID": "0",
+        "TPU_WORKER_HOSTNAMES": ",".join(hosts),
+    }
     failures = answer(code, tmp_path, prefix=without_network(), env=env)
     assert all("could not make a client" in failure for failure in failures)
     addresses = [f"{name}:{8476 + chip}" for name in hosts for chip in chips]
@@ -82,7 +99,9 @@ def test_libtpu_derives_the_mesh_that_we_meant(host, tmp_path, generation, kind,
         assert "our handler ran" in log
 
 
-def test_libtpu_counts_devices_as_we_do_and_compiles_the_doctors_program(tmp_path, pjrt_include, setenv):
+def test_libtpu_counts_devices_as_we_do_and_compiles_the_doctors_program(
+    tmp_path, pjrt_include, setenv
+):
     # By topology: a host's generation and chips, and the hosts. libtpu counts v4's cores unfused.
     machines = {
         "v2:2x2": ("v2", 4, 1), "v3:2x2": ("v3", 4, 1), "v4:2x2x1": ("v4", 4, 2), "v5e:1x1": ("v5e", 1, 1),

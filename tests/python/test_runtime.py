@@ -67,7 +67,8 @@ def test_options_keep_their_types(fake_plugin):
 
 
 @pytest.mark.parametrize(
-    "options", [{"cpu_device_count": -1}, {"cpu_device_count": "2"}, {"a": None}, {"a": 2**70}, {1: 1}, [1]]
+    "options",
+    [{"cpu_device_count": -1}, {"cpu_device_count": "2"}, {"a": None}, {"a": 2**70}, {1: 1}, [1]],
 )
 def test_bad_options_are_refused(options):
     with pytest.raises(pb.InvalidArgumentError):
@@ -103,7 +104,9 @@ def test_cpu_init_is_silent_and_exit_with_a_live_client_is_clean():
         ("client", "RESOURCE_EXHAUSTED", "the fake is full"),
     ],
 )
-def test_each_bad_plugin_has_its_own_error_and_the_process_goes_on(fake_plugin, tmp_path, fault, code, words):
+def test_each_bad_plugin_has_its_own_error_and_the_process_goes_on(
+    fake_plugin, tmp_path, fault, code, words
+):
     plugin = tmp_path / "plugin.so"
     compile_empty = ["c++", "-shared", write(tmp_path / "empty.cc", ""), "-o"]
     if fault == "text":
@@ -124,6 +127,17 @@ def test_each_bad_plugin_has_its_own_error_and_the_process_goes_on(fake_plugin, 
     found_code, message, platform = answer(script, plugin, env={"FAKE_PLUGIN_FAULT": fault})
     assert (found_code, platform) == (code, "cpu")
     assert words in message
+
+
+def test_exit_is_clean_while_a_daemon_thread_uses_the_client():
+    done = python("""
+        import itertools, threading, time
+        pb.init().put([1.0])
+        work = (pb.init().put([1.0]).numpy() for _ in itertools.count())
+        threading.Thread(target=lambda: all(work), daemon=True).start()
+        time.sleep(0.1)
+    """)
+    assert done.stderr == ""
 
 
 def test_a_variable_names_the_plugin(fake_plugin, setenv):

@@ -19,7 +19,10 @@ QUICK = {"SKBUILD_CMAKE_BUILD_TYPE": "None", "PYTHONPATH": ""}
 def interpreter(version):
     """Falls back to the running one, so that every way to install is tested on any machine."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for candidate in [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]:
+    for candidate in [
+        *pyenv.glob(f"versions/{version}.*/bin/python"),
+        shutil.which(f"python{version}"),
+    ]:
         if candidate and run(candidate, "-c", "import ensurepip", status=None).returncode == 0:
             return candidate
     warnings.warn(f"Python {version} is not installed, so it is not tested", stacklevel=1)
@@ -31,7 +34,9 @@ def install_and_use(python, requirement, directory):
     bin_ = directory / "venv/bin"
     run(bin_ / "pip", "install", requirement, env=QUICK, cwd=directory, timeout=BUILD_SECONDS)
     assert "torch" not in run(bin_ / "pip", "list", env=QUICK).stdout
-    assert "cpu: ok" in run(bin_ / "pjrt-bridge", "doctor", "--accelerator", "cpu", env=QUICK).stdout
+    assert (
+        "cpu: ok" in run(bin_ / "pjrt-bridge", "doctor", "--accelerator", "cpu", env=QUICK).stdout
+    )
     example = shutil.copy(ROOT / "examples/all_reduce.py", directory)
     return run(bin_ / "python", example, env=QUICK, cwd=directory).stdout
 

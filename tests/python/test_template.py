@@ -26,7 +26,7 @@ def library(tmp_path, monkeypatch):
 def heavy(attribute, **options):
     def read(rank):
         module = __import__("heavy")
-        return module.PID != os.getpid(), getattr(module, attribute, None)
+        return os.getpid() != module.PID, getattr(module, attribute, None)
 
     return pb.spawn(read, **{"preload": ["heavy"], "timeout": 120, **options})[0]
 
@@ -47,7 +47,9 @@ def test_it_serves_until_something_changes(setenv, tmp_path, monkeypatch):
 
 
 def test_preloads_see_the_shared_variables_and_no_rank(library):
-    library("SEEN = [os.environ.get(name) for name in ('JAX_PLATFORMS', 'OMP_NUM_THREADS', 'RANK')]")
+    library(
+        "SEEN = [os.environ.get(name) for name in ('JAX_PLATFORMS', 'OMP_NUM_THREADS', 'RANK')]"
+    )
     assert heavy("SEEN", preload=" heavy,\n") == (True, ["cpu", "1", None])
     assert heavy("PID", preload=False)[0] is False
 
@@ -74,14 +76,22 @@ def test_a_launch_sees_edited_files_and_no_earlier_state(library):
 @pytest.mark.parametrize(
     ("code", "reason"),
     [
-        ("import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()", "a thread"),
-        ("NODE = open(os.environ['PJRT_BRIDGE_SYSROOT'] + '/dev/nvidiactl')", "/dev/nvidiactl was opened"),
+        (
+            "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
+            "a thread",
+        ),
+        (
+            "NODE = open(os.environ['PJRT_BRIDGE_SYSROOT'] + '/dev/nvidiactl')",
+            "/dev/nvidiactl was opened",
+        ),
         ("os.environ['RANK']", "KeyError('RANK')"),
         ("'RANK' in os.environ or os.abort()", "died"),
         ("import sys; sys.modules['lightning'] = sys", "lightning was imported"),
     ],
 )
-def test_an_unsafe_preload_gives_fresh_interpreters_and_one_logged_reason(host, library, caplog, code, reason):
+def test_an_unsafe_preload_gives_fresh_interpreters_and_one_logged_reason(
+    host, library, caplog, code, reason
+):
     host.gpus(1)
     library(code)
     assert [heavy("PID")[0] for _ in range(2)] == [False, False]
@@ -92,7 +102,11 @@ def test_libraries_that_must_not_be_preloaded_are_not(host, monkeypatch):
     host.tpus("v4", 4)
     monkeypatch.delenv("TPU_SKIP_MDS_QUERY")  # Nothing here imports torch_xla or loads libtpu.
     with pytest.warns(RuntimeWarning, match="not preloaded") as caught:
-        imported = pb.spawn(lambda rank: [*sys.modules], accelerator="cpu", preload=["lightning.fabric", "torch_xla"])
+        imported = pb.spawn(
+            lambda rank: [*sys.modules],
+            accelerator="cpu",
+            preload=["lightning.fabric", "torch_xla"],
+        )
     assert (len(caught), {"lightning", "torch_xla"} & {*imported[0]}) == (2, set())
 
 
@@ -121,7 +135,9 @@ def test_an_idle_template_ends_on_shutdown_and_by_itself():
 
 @pytest.mark.parametrize("import_seconds", [0, 1000])
 def test_the_template_ends_with_a_killed_caller(library, tmp_path, import_seconds):
-    library(f"from support.workers import *; import pathlib\nannounce(pathlib.Path('pid')); time.sleep({import_seconds})")
+    library(
+        f"from support.workers import *; import pathlib\nannounce(pathlib.Path('pid')); time.sleep({import_seconds})"
+    )
     code = "import time, pjrt_bridge as pb; pb.spawn(abs, preload='heavy'); print(flush=True); time.sleep(1000)"
     with background(sys.executable, "-c", code, cwd=tmp_path) as caller:
         (pid,) = announced(tmp_path / "pid")
@@ -142,4 +158,6 @@ def test_the_template_ends_with_a_killed_caller(library, tmp_path, import_second
 )
 def test_run_preloads_what_a_script_imports_before_its_own_code(tmp_path, source, expected):
     write(tmp_path / "own_settings.py", "")
-    assert preloading.known_at_top_of([write(tmp_path / "job.py", source)], str(tmp_path)) == expected
+    assert (
+        preloading.known_at_top_of([write(tmp_path / "job.py", source)], str(tmp_path)) == expected
+    )

@@ -37,7 +37,9 @@ def test_generations(host, generation, chips, devices, processes):
     host.tpus(generation, chips)
     assert [chip.kind for chip in tpu().chips] == [f"TPU {generation}"] * chips
     assert (tpu().device_count, tpu().problem) == (devices, None)
-    assert pb.resolve() == pb.Selection("tpu", tuple(range(devices)), processes, devices // processes)
+    assert pb.resolve() == pb.Selection(
+        "tpu", tuple(range(devices)), processes, devices // processes
+    )
 
 
 def test_a_short_count_says_why(host, setenv):
@@ -117,9 +119,17 @@ def test_workers_run_a_replica_per_device(host, setenv, generation):
 
     def report(rank):
         chip = pb.device().attributes["TPU_VISIBLE_CHIPS"]
-        return pb.world_size(), pb.process_index(), chip, pb.device().id, "TPU_VISIBLE_DEVICES" in os.environ
+        return (
+            pb.world_size(),
+            pb.process_index(),
+            chip,
+            pb.device().id,
+            "TPU_VISIBLE_DEVICES" in os.environ,
+        )
 
-    assert pb.spawn(report) == [(8, n // share, str(n // share), n % share, False) for n in range(8)]
+    assert pb.spawn(report) == [
+        (8, n // share, str(n // share), n % share, False) for n in range(8)
+    ]
 
 
 @pytest.mark.parametrize("shape", [{"TPU_HOST_BOUNDS": "1,1,4"}, {"TPU_TOPOLOGY": "2x2x4"}])
@@ -157,9 +167,24 @@ def test_half_a_slice_is_an_error(host, setenv, variables, named):
 @pytest.mark.parametrize(
     ("generation", "chips", "presets", "bounds"),
     [
-        ("v3", 4, {"TPU_PROCESS_ADDRESSES": "local", "TPU_WORKER_HOSTNAMES": "WARNING: not set, so"}, "2,2,1"),
-        ("v5e", 1, {"TPU_CHIPS_PER_HOST_BOUNDS": "2,2,1", "TPU_ACCELERATOR_TYPE": "v5e-1"}, "1,1,1"),
-        ("v5e", 8, {"TPU_CHIPS_PER_HOST_BOUNDS": "4,2,1", "TPU_ACCELERATOR_TYPE": "v5litepod-8"}, "4,2,1"),
+        (
+            "v3",
+            4,
+            {"TPU_PROCESS_ADDRESSES": "local", "TPU_WORKER_HOSTNAMES": "WARNING: not set, so"},
+            "2,2,1",
+        ),
+        (
+            "v5e",
+            1,
+            {"TPU_CHIPS_PER_HOST_BOUNDS": "2,2,1", "TPU_ACCELERATOR_TYPE": "v5e-1"},
+            "1,1,1",
+        ),
+        (
+            "v5e",
+            8,
+            {"TPU_CHIPS_PER_HOST_BOUNDS": "4,2,1", "TPU_ACCELERATOR_TYPE": "v5litepod-8"},
+            "4,2,1",
+        ),
     ],
     ids=["kaggle", "colab", "override"],
 )
@@ -168,7 +193,9 @@ def test_preset_variables(host, setenv, generation, chips, presets, bounds):
     setenv(**presets)
     worker = environments()[0]
     assert worker["TPU_PROCESS_BOUNDS"] == bounds
-    assert worker["TPU_PROCESS_ADDRESSES"] == ",".join(f"localhost:{8476 + n}" for n in range(chips))
+    assert worker["TPU_PROCESS_ADDRESSES"] == ",".join(
+        f"localhost:{8476 + n}" for n in range(chips)
+    )
 
 
 @pytest.fixture
@@ -212,7 +239,9 @@ def test_metadata_is_asked_only_by_a_launch_that_needs_it(metadata, setenv):
     pb.discover(), pb.resolve(), environments(2), pb.spawn(abs, accelerator="cpu")
     setenv(TPU_WORKER_HOSTNAMES="localhost")
     environments()
-    setenv(TPU_WORKER_HOSTNAMES="", TPU_SKIP_MDS_QUERY="0")
+    setenv(TPU_WORKER_HOSTNAMES="", TPU_HOST_BOUNDS="1,1,1")
+    environments()
+    setenv(TPU_HOST_BOUNDS="", TPU_SKIP_MDS_QUERY="0")
     environments()
     assert metadata.asked == []
 
@@ -243,17 +272,29 @@ def test_spawn_refuses_a_tpu_that_its_caller_holds(host):
     with pytest.raises(pb.FailedPreconditionError, match=r"shutdown\(\)"):
         pb.spawn(abs)
     pb.shutdown()
-    with (host.root / "dev/accel0").open(), pytest.raises(pb.FailedPreconditionError, match="Restart"):
+    with (
+        (host.root / "dev/accel0").open(),
+        pytest.raises(pb.FailedPreconditionError, match="Restart"),
+    ):
         pb.spawn(abs)
     assert pb.spawn(abs) == [0]
 
 
-def test_init_on_a_subset_tells_the_plugin_and_leaves_no_trace(host, setenv):
+def test_init_on_a_subset_tells_the_plugin_once_and_leaves_no_trace(host):
     host.tpus("v4", 4)
-    setenv(FAKE_PLUGIN_DEVICES=2)
-    told = pb.init("tpu", [2, 3]).devices()[0].attributes
+    code = """
+        told = pb.init("tpu", [2, 3]).devices()[0].attributes
+        pb.shutdown()
+        try:
+            pb.init("tpu", [0, 1])
+        except pb.FailedPreconditionError as error:
+            told["hint"] = error.hint
+        pb.init("tpu", [2, 3])
+        print((told, pb.discover()["tpu"].device_count))
+    """
+    told, count = answer(code, env={"FAKE_PLUGIN_DEVICES": "2"})
     assert (told["TPU_VISIBLE_CHIPS"], told["TPU_CHIPS_PER_PROCESS_BOUNDS"]) == ("2,3", "1,2,1")
-    assert tpu().device_count == 4
+    assert ("Restart" in told["hint"], count) == (True, 4)
 
 
 @pytest.mark.parametrize("call", ["own(0)", "pb.spawn(own)[0]"])
@@ -270,5 +311,7 @@ def test_a_task_of_another_launcher_takes_its_place_in_the_mesh(host, call):
 
 def test_a_joined_v3_task_runs_both_its_replicas(host):
     host.tpus("v3", 4)
-    code = "print(pb.spawn(lambda rank: (rank, pb.world_size())))"
-    assert answer(code, env=srun(1, [4])) == [(2, 8), (3, 8)]
+    code = (
+        "print([pb.spawn(lambda n: (n, pb.world_size()), accelerator=a) for a in ('tpu', 'cpu')])"
+    )
+    assert answer(code, env=srun(1, [4])) == [[(2, 8), (3, 8)], [(1, 4)]]

@@ -63,7 +63,9 @@ def background(*command, env=None, **options):
 def together(commands_and_envs):
     """Runs the commands at once, as a scheduler would, and returns what each printed."""
     with contextlib.ExitStack() as stack:
-        started = [stack.enter_context(background(*words, env=env)) for words, env in commands_and_envs]
+        started = [
+            stack.enter_context(background(*words, env=env)) for words, env in commands_and_envs
+        ]
         outputs = [process.communicate(timeout=DEADLINE) for process in started]
     assert [process.returncode for process in started] == [0] * len(started), outputs
     return [stdout for stdout, _ in outputs]

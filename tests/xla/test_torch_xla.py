@@ -84,8 +84,24 @@ def test_xm_collectives_are_right_or_raise(tmp_path):
         if __name__ == "__main__":
             print(xmp.spawn(work, nprocs=2)[1])
     """)  # fmt: skip
-    tensors = [[12, 14], [6, 7], [11, 12], [3, 3], [11, 12], [11, 12], [1, 2, 11, 12], [1, 2, 11, 12], [14], [2, 12], [1, 2]]
-    assert ast.literal_eval(run(sys.executable, script).stdout.splitlines()[-1]) == (tensors, [b"", b"x"], 3)
+    tensors = [
+        [12, 14],
+        [6, 7],
+        [11, 12],
+        [3, 3],
+        [11, 12],
+        [11, 12],
+        [1, 2, 11, 12],
+        [1, 2, 11, 12],
+        [14],
+        [2, 12],
+        [1, 2],
+    ]
+    assert ast.literal_eval(run(sys.executable, script).stdout.splitlines()[-1]) == (
+        tensors,
+        [b"", b"x"],
+        3,
+    )
 
 
 def test_the_xla_backend_moves_xla_tensors():
@@ -108,7 +124,10 @@ def test_the_xla_backend_moves_xla_tensors():
             return [t.tolist() for t in (summed, sent, listed[0], gathered, part, swapped, received)], objects
         print(xmp.spawn(work, nprocs=2)[1])
     """
-    assert answer(code) == ([[10, 12], [0, 1], [0, 1], [0, 1, 10, 11], [12], [1, 11], [0, 1]], [0, 1])
+    assert answer(code) == (
+        [[10, 12], [0, 1], [0, 1], [0, 1, 10, 11], [12], [1, 11], [0, 1]],
+        [0, 1],
+    )
 
 
 def test_on_a_tpu_mesh_torch_xlas_ordinals_are_adopted(host, build_fake, cpu_package):

@@ -12,6 +12,9 @@ inline constexpr int kMaxProcesses = 1 << 20;
 StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int least, int most,
                               std::optional<int> fallback = std::nullopt);
 
+// The variables by which a worker tells the launchers around ours from one inside it.
+EnvironmentChanges RecordOuterLaunchers(const Host& host);
+
 // False in a bare sbatch or salloc shell, which has some of the variables but no peers.
 bool InSlurmStep(const Host& host);
 StatusOr<Placement> SlurmPlacement(const Host& host);

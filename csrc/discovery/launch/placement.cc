@@ -67,10 +67,13 @@ StatusOr<Placement> MpiPlacement(const Host& host) {
   job.local_process_index = local;
   job.local_process_count = local_count;
   job.host_count = (count - 1) / local_count + 1;
-  // Version 4 counts the hosts, which tells an uneven job from one with a task on each.
-  int hosts = ParseInteger(host.Variable("OMPI_MCA_orte_num_nodes").value_or("")).value_or(0);
-  if (local_count < count && hosts > 1 && hosts <= count) job.host_count = hosts;
-  bool by_slot = (rank - local) % local_count == 0;
+  // Only the count of hosts tells an uneven job from one with a task on each.
+  for (const char* variable : {"OMPI_MCA_orte_num_nodes", "OMPI_MCA_num_nodes"}) {
+    int hosts = ParseInteger(host.Variable(variable).value_or("")).value_or(0);
+    if (local_count < count && hosts > 1 && hosts <= count) job.host_count = hosts;
+  }
+  std::string mapping = Lower(host.Variable("OMPI_MCA_rmaps_base_mapping_policy").value_or(""));
+  bool by_slot = !StartsWith(mapping, "node") && (rank - local) % local_count == 0;
   job.host_index =
       by_slot ? std::min(rank / local_count, job.host_count - 1) : rank % job.host_count;
   return job;
@@ -84,7 +87,23 @@ bool SplitsTasks(const Placement& inner, const Placement& scheduler) {
          inner.process_index / ratio == scheduler.process_index;
 }
 
+// Each names one run of a launcher.
+constexpr const char* kRunIds[] = {"TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "SLURM_STEP_ID"};
+
+// Whether a launcher was started inside one of our workers.
+bool HasInnerLauncher(const Host& host) {
+  return std::any_of(std::begin(kRunIds), std::end(kRunIds), [&host](const char* name) {
+    return host.Variable(name) && host.Variable(name) != host.Variable(StrCat(kOuterPrefix, name));
+  });
+}
+
 }  // namespace
+
+EnvironmentChanges RecordOuterLaunchers(const Host& host) {
+  EnvironmentChanges record;
+  for (const char* name : kRunIds) record[StrCat(kOuterPrefix, name)] = host.Variable(name);
+  return record;
+}
 
 StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int least, int most,
                               std::optional<int> fallback) {
@@ -116,7 +135,8 @@ bool EnvironmentMayHoldLaunch() {
     if (entries[same] != known[same].load(std::memory_order_relaxed)) break;
   }
   for (size_t index = same; entries[index] != nullptr; ++index) {
-    for (const char* prefix : {"RANK=", "SLURM_STEP_ID=", "OMPI_COMM_WORLD_", "TORCHELASTIC_RUN_ID=", kLaunchKind}) {
+    for (const char* prefix :
+         {"RANK=", "SLURM_STEP_ID=", "OMPI_COMM_WORLD_", "TORCHELASTIC_RUN_ID=", kLaunchKind}) {
       if (StartsWith(entries[index], prefix)) return true;
     }
     if (index < kRemembered) known[index] = entries[index];
@@ -128,11 +148,8 @@ bool EnvironmentMayHoldLaunch() {
 
 StatusOr<Placement> DetectPlacement(const Host& host) {
   using namespace internal;
-  std::optional<std::string> run_id = host.Variable("TORCHELASTIC_RUN_ID");
-  if (host.Variable(kLaunchKind) && (!run_id || run_id == host.Variable(kOuterRunId))) {
-    return OwnPlacement(host);
-  }
-  if (run_id) return TorchStylePlacement(host, "torchrun");
+  if (host.Variable(kLaunchKind) && !HasInnerLauncher(host)) return OwnPlacement(host);
+  if (host.Variable("TORCHELASTIC_RUN_ID")) return TorchStylePlacement(host, "torchrun");
 
   bool has_rank = host.Variable("RANK") && host.Variable("WORLD_SIZE");
   // mpirun comes before Slurm: inside a job, srun starts only its daemons.

@@ -94,7 +94,7 @@ StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
   EnvironmentChanges& shared = plan.shared_environment;
   Overwrite(shared, JobVariables(job));
   shared[kLaunchKind] = kind;
-  shared[kOuterRunId] = host.Variable("TORCHELASTIC_RUN_ID");
+  Overwrite(shared, RecordOuterLaunchers(host));
   if (!host.Variable("OMP_NUM_THREADS")) {
     shared["OMP_NUM_THREADS"] = StrCat(std::max(1, UsableCores(host) / selection.process_count));
   }
@@ -114,8 +114,16 @@ StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
   return plan;
 }
 
-StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, const Placement& outer,
+StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Placement outer,
                               const Host& host, const AcceleratorRegistry& registry) {
+  // Where the variables leave this host's processes to a guess, the caller knows better.
+  int stated = request.process_count.value_or(0);
+  if (outer.source == "env" && !host.Variable("LOCAL_WORLD_SIZE") && host.Variable("LOCAL_RANK") &&
+      stated > outer.local_process_index && outer.process_count % stated == 0) {
+    outer.local_process_count = stated;
+    outer.host_count = outer.process_count / stated;
+    outer.host_index = outer.process_index / stated;
+  }
   if (request.process_count && *request.process_count != outer.local_process_count) {
     return InvalidArgumentError(
         StrCat("nprocs=", *request.process_count, " disagrees with the launcher (", outer.source,

@@ -60,7 +60,8 @@ StatusOr<Bounds> HostBounds(const Host& host, const TpuInventory& tpus, const Tp
 // The hosts that a type such as "v4-32" implies. Its number counts cores, two to a chip, except on
 // v5e and v6e.
 int64_t HostsOfType(const Host& host, int chips_per_host) {
-  std::vector<std::string> type = Split(Lower(host.Variable("TPU_ACCELERATOR_TYPE").value_or("")), '-');
+  std::vector<std::string> type =
+      Split(Lower(host.Variable("TPU_ACCELERATOR_TYPE").value_or("")), '-');
   bool counts_chips = StartsWith(type[0], "v5l") || type[0] == "v5e" || type[0] == "v6e";
   return ParseInteger(type.back()).value_or(0) / (counts_chips ? 1 : 2) / chips_per_host;
 }
@@ -100,7 +101,8 @@ StatusOr<TpuSlice> SliceFromVariables(const Host& host, const TpuInventory& tpus
 
 // Nothing if metadata may not be asked, or is not needed.
 std::optional<std::string> MetadataAddress(const Host& host, const TpuInventory& tpus) {
-  if (host.RawVariable(kSkipMetadata) || !Hostnames(host).empty() || tpus.chips.size() == 1) {
+  bool alone = tpus.chips.size() == 1 || BoundsOfSize(host, {"TPU_HOST_BOUNDS"}, 1);
+  if (host.RawVariable(kSkipMetadata) || !Hostnames(host).empty() || alone) {
     return std::nullopt;
   }
   if (auto address = host.Variable("GCE_METADATA_HOST")) return address;

@@ -32,8 +32,8 @@ struct InitOptions {
   // Forms one client with the job's other processes, through `store` or else the launch's own.
   bool distributed = false;
   std::shared_ptr<KeyValueStore> store;
-  // Where to look for plugins. By default, beside the installed core.
-  std::optional<std::vector<std::string>> plugin_roots;
+  // The variables to read, and where to look for plugins. By default, Host::Current().
+  std::optional<Host> host;
   // By default, warnings go to standard error.
   std::function<void(const std::string&)> on_warning;
 };

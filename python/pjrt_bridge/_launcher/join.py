@@ -38,12 +38,16 @@ def call_in_place(
     fn: Callable[..., T], args: Sequence[Any], plan: LaunchPlan, settings: Settings
 ) -> list[T]:
     replica_count = plan.selection.devices_per_process
-    native._set_devices_per_process(replica_count)
     torch_groups.keep_alive()
     with environment(plan, settings):
         if replica_count == 1:
             return [fn(native.global_ordinal(), *args)]
-        return _call_on_threads(fn, args, replica_count)
+        before = native.placement().devices_per_process
+        native._set_devices_per_process(replica_count)
+        try:
+            return _call_on_threads(fn, args, replica_count)
+        finally:
+            native._set_devices_per_process(before)
 
 
 def _call_on_threads(fn: Callable[..., T], args: Sequence[Any], count: int) -> list[T]:

@@ -157,7 +157,7 @@ def _surroundings(lent: contextlib.ExitStack) -> list[int]:
 
 
 def _is_stream(number: int) -> bool:
-    """False if the program closed it, even if one of our own descriptors has since got its number."""
+    """False if the program closed it, even if a descriptor of ours has since got its number."""
     try:
         return os.get_inheritable(number)
     except OSError:

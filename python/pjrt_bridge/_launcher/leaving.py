@@ -1,4 +1,4 @@
-"""A worker's exit: what users rely on in Python's own, without the slow teardown of every module."""
+"""A worker's exit: what users rely on in Python's own, without its slow teardown of modules."""
 
 import _io
 import atexit

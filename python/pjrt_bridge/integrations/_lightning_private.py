@@ -77,13 +77,14 @@ class _FabricLauncher(fabric_launchers._MultiProcessingLauncher):
 
     def launch(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         strategy: Any = self._strategy
-        return strategy.spawn(_first_result, functools.partial(function, *args, **kwargs))[0]
+        return strategy.spawn(
+            _first_result, functools.partial(function, *args, **kwargs), os.getpid()
+        )[0]
 
 
-def _first_result(call: Callable[[], Any]) -> Any:
+def _first_result(call: Callable[[], Any], caller_pid: int) -> Any:
     result = call()
-    joined = os.environ.get("PJRT_BRIDGE_LAUNCH") != "spawn"
-    return result if joined or pb.local_ordinal() == 0 else None
+    return result if os.getpid() == caller_pid or pb.local_ordinal() == 0 else None
 
 
 class _TrainerLauncher(trainer_launchers._MultiProcessingLauncher):
@@ -95,7 +96,7 @@ class _TrainerLauncher(trainer_launchers._MultiProcessingLauncher):
         strategy: Any = self._strategy
         call = functools.partial(function, *args, **kwargs)
         if trainer is None:
-            return strategy.spawn(_first_result, call)[0]
+            return strategy.spawn(_first_result, call, os.getpid())[0]
         results, state = strategy.spawn(_run_stage, trainer, call, os.getpid())[0]
         if state is not None:
             for data in (*args, *kwargs.values()):

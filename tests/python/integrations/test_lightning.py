@@ -91,7 +91,10 @@ def test_cpu_processes_on_a_tpu_host_train_and_never_map_libtpu(host, monkeypatc
         training.check([training.weights_of(model)], 1)
         print("libtpu.so" in open("/proc/self/maps").read())
     """
-    assert last_line(code, prefix=without_network(), env={"PJRT_DEVICE": "TPU"}, cwd=tmp_path) == "False"
+    assert (
+        last_line(code, prefix=without_network(), env={"PJRT_DEVICE": "TPU"}, cwd=tmp_path)
+        == "False"
+    )
 
 
 def test_a_notebook_fits_twice_and_launches_fabric(tmp_path):
@@ -158,7 +161,10 @@ def test_under_slurm(tmp_path, free_port, tasks):
             training.check([training.weights_of(model)], 1)
             print(trainer.global_step, trainer.is_global_zero)
     """)  # fmt: skip
-    step = [([sys.executable, script], srun(task, tasks, "127.0.0.1", MASTER_PORT=free_port)) for task in range(2)]
+    step = [
+        ([sys.executable, script], srun(task, tasks, "127.0.0.1", MASTER_PORT=free_port))
+        for task in range(2)
+    ]
     assert [printed.splitlines()[-1] for printed in together(step)] == ["5 True", "5 False"]
 
 

@@ -1,4 +1,3 @@
-
 from support.running import answer
 
 IMPORTS = """
@@ -57,7 +56,11 @@ def test_the_device_follows_the_launch_and_needs_no_plugin(host):
         )])
     """
     device, on_tpu, with_threads = answer(code, env={"PJRT_BRIDGE_CUDA_PLUGIN": "/gone.so"})
-    assert (device, "torch_xla" in on_tpu, "devices_per_process=1" in with_threads) == ("cuda:1", True, True)
+    assert (device, "torch_xla" in on_tpu, "devices_per_process=1" in with_threads) == (
+        "cuda:1",
+        True,
+        True,
+    )
 
 
 def test_counters_trace_and_are_never_stale():

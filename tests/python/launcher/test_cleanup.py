@@ -36,7 +36,9 @@ FAMILY = """
 def family(script, tmp_path):
     """A caller whose workers have children and daemons; yields it and their pids."""
     (tmp_path / "temp").mkdir()
-    with background(*script(FAMILY), env={"TMPDIR": str(tmp_path / "temp")}, start_new_session=True) as caller:
+    with background(
+        *script(FAMILY), env={"TMPDIR": str(tmp_path / "temp")}, start_new_session=True
+    ) as caller:
         yield caller, announced(tmp_path / "0", tmp_path / "1")
 
 
@@ -63,7 +65,9 @@ def test_nothing_is_left_when_spawn_ends(family, tmp_path, ending, printed):
         (tmp_path / "go").touch()
     assert caller.stdout.readline() == printed + "\n"  # The caller's own waits have deadlines.
     keeper_may_linger = ending == "template killed"  # For an instant, with nobody to wait for it.
-    assert [pid for pid in pids if is_running(pid) and not (keeper_may_linger and pid == pids[0])] == []
+    assert [
+        pid for pid in pids if is_running(pid) and not (keeper_may_linger and pid == pids[0])
+    ] == []
     assert list((tmp_path / "temp").iterdir()) == []
     (tmp_path / "leave").touch()
     assert (caller.communicate(timeout=DEADLINE), caller.returncode) == (("", ""), 0)
@@ -73,7 +77,9 @@ def test_nothing_is_left_when_spawn_ends(family, tmp_path, ending, printed):
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
 def test_nothing_is_left_when_the_caller_is_killed(family, tmp_path, number, send):
     caller, pids = family
-    everyone = pids + [process.pid for process in psutil.Process(caller.pid).children(recursive=True)]
+    everyone = pids + [
+        process.pid for process in psutil.Process(caller.pid).children(recursive=True)
+    ]
     send(caller.pid, number)
     assert caller.wait(DEADLINE) == -number
     wait_until(lambda: not any(map(is_running, everyone)))
@@ -93,7 +99,9 @@ def test_ctrl_z_stops_the_workers_too(family):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
 @pytest.mark.parametrize("caller_kind", ["main thread", "other thread", "whole job"])
-def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(script, tmp_path, number, caller_kind):
+def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
+    script, tmp_path, number, caller_kind
+):
     command = script(f"""
         import threading
         def work(rank):
@@ -111,7 +119,11 @@ def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(script, tmp_pat
     """)
     with background(*command) as caller:
         announced(tmp_path / "0", tmp_path / "1")
-        others = psutil.Process(caller.pid).children(recursive=True) if caller_kind == "whole job" else []
+        others = (
+            psutil.Process(caller.pid).children(recursive=True)
+            if caller_kind == "whole job"
+            else []
+        )
         for process in [caller, *others]:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)

@@ -38,7 +38,11 @@ def test_an_exception_arrives_with_its_traceback(spawn):
 
 def test_a_failing_thread_is_blamed_by_its_ordinal(spawn):
     with pytest.raises(pb.WorkerError) as caught:
-        spawn(lambda rank: 1 / 0 if rank == 3 else time.sleep(FOREVER), devices=4, devices_per_process=2)
+        spawn(
+            lambda rank: 1 / 0 if rank == 3 else time.sleep(FOREVER),
+            devices=4,
+            devices_per_process=2,
+        )
     assert caught.value.rank == 3
 
 
@@ -70,7 +74,9 @@ def test_a_peers_exception_on_sigterm_is_not_the_cause(spawn, tmp_path):
         spawn(work, nprocs=2)
 
 
-@pytest.mark.parametrize("ending", ["raise ValueError('the real cause')", "os.kill(os.getpid(), 9)"])
+@pytest.mark.parametrize(
+    "ending", ["raise ValueError('the real cause')", "os.kill(os.getpid(), 9)"]
+)
 def test_the_cause_is_named_though_its_peers_fail_first(script, ending):
     command = script(f"""
         import socket, stat, torch, torch.distributed as dist
@@ -108,7 +114,9 @@ def test_sigkill_hints_at_the_oom_killer(spawn):
     assert "out-of-memory" in failure_of(spawn, lambda: os.kill(os.getpid(), 9)).hint
 
 
-@pytest.mark.parametrize(("leave", "code"), [(os._exit, 0), (os._exit, 3), (sys.exit, 0), (sys.exit, 4)])
+@pytest.mark.parametrize(
+    ("leave", "code"), [(os._exit, 0), (os._exit, 3), (sys.exit, 0), (sys.exit, 4)]
+)
 def test_leaving_without_a_result_is_a_failure(spawn, leave, code):
     assert failure_of(spawn, lambda: leave(code)).exit_code == code
 
@@ -119,7 +127,8 @@ class NeedsTwo(Exception):
 
 
 @pytest.mark.parametrize(
-    "make", [lambda: ValueError("this and that", threading.Lock()), lambda: NeedsTwo("this", "that")]
+    "make",
+    [lambda: ValueError("this and that", threading.Lock()), lambda: NeedsTwo("this", "that")],
 )
 def test_an_exception_that_cannot_travel_keeps_its_text(spawn, make):
     def throw():

@@ -27,7 +27,11 @@ def test_tags_go_on_whole_lines_of_any_bytes(script):
             spawn(work, nprocs=3, tag_output=True)
     """)
     done = run(*command, text=False, errors=None)
-    lines = [b"[rank %d] " % n + end for n in range(3) for end in [b"%d" % n * 5000 + b"\xff\xfe"] * 100 + [b""]]
+    lines = [
+        b"[rank %d] " % n + end
+        for n in range(3)
+        for end in [b"%d" % n * 5000 + b"\xff\xfe"] * 100 + [b""]
+    ]
     assert sorted(done.stdout.splitlines()) == sorted(lines)
     assert sorted(done.stderr.splitlines()) == [b"[rank %d] unfinished" % n for n in range(3)]
 

@@ -31,7 +31,11 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("how", [["pack/job.py"], ["-m", "pack.job"], ["-m", "pack"], ["-c", PROGRAM], ["-"]], ids=lambda how: how[-1][:8])
+@pytest.mark.parametrize(
+    "how",
+    [["pack/job.py"], ["-m", "pack.job"], ["-m", "pack"], ["-c", PROGRAM], ["-"]],
+    ids=lambda how: how[-1][:8],
+)
 def test_functions_and_classes_of_any_main(preload, tmp_path, how):
     for name in ("job", "__main__"):
         write(tmp_path / f"pack/{name}.py", PROGRAM)
@@ -72,11 +76,15 @@ pb.spawn(work, nprocs=2, preload={preload})
     manager, kernel = start_new_kernel(startup_timeout=120)
     shown = []
     try:
-        reply = kernel.execute_interactive(cell, timeout=120, output_hook=lambda m: shown.append(m["content"]))
+        reply = kernel.execute_interactive(
+            cell, timeout=120, output_hook=lambda m: shown.append(m["content"])
+        )
     finally:
         kernel.stop_channels()
         manager.shutdown_kernel(now=True)
-    out, err = ("".join(m["text"] for m in shown if m.get("name") == name) for name in ("stdout", "stderr"))
+    out, err = (
+        "".join(m["text"] for m in shown if m.get("name") == name) for name in ("stdout", "stderr")
+    )
     assert sorted(out.splitlines()[:3]) == ["[1, 1]", "out 0", "out 1"]
     assert set(err.splitlines()) == {"err 0", "err 1"}
     assert "return 1 // (1 - rank * failing)" in reply["content"]["evalue"]

@@ -26,9 +26,17 @@ def test_results_come_in_ordinal_order(spawn, tmp_path):
 def test_several_replicas_share_a_process(spawn):
     def report(rank, seen):
         seen.append(rank)
-        return pb.local_ordinal(), pb.process_index(), pb.device().id, os.environ["WORLD_SIZE"], seen
+        return (
+            pb.local_ordinal(),
+            pb.process_index(),
+            pb.device().id,
+            os.environ["WORLD_SIZE"],
+            seen,
+        )
 
-    assert spawn(report, ([],), 2, devices_per_process=3) == [(n, n // 3, n % 3, "2", [n]) for n in range(6)]
+    assert spawn(report, ([],), 2, devices_per_process=3) == [
+        (n, n // 3, n % 3, "2", [n]) for n in range(6)
+    ]
 
 
 def test_the_environment_is_there_before_the_script_is_imported(script):
@@ -58,7 +66,10 @@ def test_a_workers_counts_are_the_jobs(spawn):
             pb.set_replication_devices([])
         return pb.replication_devices(), pb.placement()
 
-    assert spawn(report, nprocs=2)[1] == (["CPU:0", "CPU:1"], pb.Placement("pjrt-bridge", 1, 2, 1, 2, 0, 1, 1))
+    assert spawn(report, nprocs=2)[1] == (
+        ["CPU:0", "CPU:1"],
+        pb.Placement("pjrt-bridge", 1, 2, 1, 2, 0, 1, 1),
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,7 +95,10 @@ def test_a_launch_inside_a_worker_is_refused(spawn):
 
 
 def test_a_taken_port_is_unavailable(spawn):
-    with socket.create_server(("127.0.0.1", 0)) as server, pytest.raises(pb.UnavailableError, match="taken"):
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        pytest.raises(pb.UnavailableError, match="taken"),
+    ):
         spawn(abs, env={"MASTER_PORT": server.getsockname()[1]})
 
 
