@@ -3,11 +3,12 @@
 import json
 import os
 import signal
+import sys
 
 import pytest
 
 from support.hosts import srun
-from support.running import COMMAND, DEADLINE, background, is_running, run, wait_until, write
+from support.running import COMMAND, DEADLINE, ROOT, background, is_running, run, wait_until, write
 from support.workers import announced
 
 REPORT = """
@@ -55,6 +56,24 @@ def test_run_passes_everything_after_the_target_on(tmp_path, target, preload):
 def test_run_preloads_the_scripts_libraries(tmp_path, target):
     write(tmp_path / "pack/job.py", "import sys, torch\nprint('torch._dynamo' in sys.modules)")
     assert run(COMMAND, "run", *target, cwd=tmp_path).stdout == "True\n"
+
+
+@pytest.mark.parametrize("target", [["job.py"], ["-m", "job"]])
+def test_run_gives_a_script_what_python_would(tmp_path, target):
+    code = """
+        import atexit, os, pickle, sys
+        class State: pass
+        path = __file__
+        atexit.register(lambda: print(len(pickle.dumps(State())), path, sys.argv, sys.path[0]))
+    """
+    write(tmp_path / "job.py", code)
+    expected = run(sys.executable, *target, cwd=tmp_path).stdout
+    assert run(COMMAND, "run", *target, cwd=tmp_path).stdout == expected != ""
+
+
+def test_programs_in_turn_each_form_a_group():
+    twice = ["sh", "-c", '"$0" "$1" && "$0" "$1"', sys.executable, ROOT / "examples/cluster.py"]
+    assert run(COMMAND, "run", "-n", 2, "--exec", *twice).stdout.count("on 2 replicas") == 2
 
 
 def test_spawn_joins_under_run(tmp_path):

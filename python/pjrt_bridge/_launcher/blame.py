@@ -60,6 +60,13 @@ class WorkerRecord:
             return self.told_to_stop_first
         return self.signal in self.signals_sent if self.signal else bool(self.signals_sent)
 
+    @property
+    def is_worth_telling(self) -> bool:
+        """Whether it failed in some way other than obeying SIGTERM."""
+        if self.raised:
+            return not self.lost_a_peer and not self.raised.is_exit
+        return self.signal not in (None, signal.SIGTERM)
+
     def outcome(self) -> str:
         if self.raised:
             return f"raised {self.raised.summary}"

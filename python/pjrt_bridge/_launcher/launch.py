@@ -124,9 +124,11 @@ def _rendezvous(
 ) -> Iterator[EnvironmentChanges]:
     """On one host, an address and a port. Across hosts the plan has them."""
     if port := plan.shared_environment.get("MASTER_PORT"):
+        if not environment.get("MASTER_PORT", "").strip():
+            port = ports.in_turn(int(port))
         if plan.host_index == 0 and environment.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
             ports.check_free(port)
-        yield {}
+        yield {"MASTER_PORT": port}
         return
     address = settings.env.get("MASTER_ADDR") or "127.0.0.1"
     if port := settings.env.get("MASTER_PORT"):

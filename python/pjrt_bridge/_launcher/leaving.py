@@ -5,14 +5,21 @@ import atexit
 import contextlib
 import gc
 import io
+import multiprocessing
 import os
 import sys
 import threading
+import traceback
+import types
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from pjrt_bridge._launcher.main_module import WORKER_NAME
 from pjrt_bridge._launcher.processes import libc
+
+_SCRIPT_NAMES = ("__main__", WORKER_NAME)
+_DEFINITIONS = (type, types.FunctionType, types.ModuleType)  # A finalizer may need these.
 
 _leaving = threading.Lock()
 
@@ -21,8 +28,12 @@ def leave(code: int, wait_for_threads: bool = True) -> NoReturn:
     try:
         if wait_for_threads:
             threading._shutdown()  # type: ignore[attr-defined]
+        else:  # Or multiprocessing's exit handler would wait for them.
+            for child in multiprocessing.active_children():
+                child.terminate()
         _leaving.acquire()  # If two replicas fail, the second waits here for the first to finish.
         run_exit_handlers()
+        _drop_script_variables()
         _flush_files()
         flush_streams()
     finally:
@@ -57,6 +68,26 @@ def withhold_finalizers() -> list[Callable[[], object]]:
     return withheld
 
 
+def _drop_script_variables() -> None:
+    """Lets their finalizers run, as a temporary file's must, unless a thread still needs them."""
+    for thread, top in sys._current_frames().items():
+        frames = traceback.walk_stack(top) if thread != threading.get_ident() else ()
+        if any(frame.f_globals.get("__name__") in _SCRIPT_NAMES for frame, _ in frames):
+            return
+    script = vars(sys.modules["__main__"])
+    # Imported as multiprocessing does it, the script's functions have a namespace of their own.
+    functions = [value for value in script.values() if type(value) is types.FunctionType]
+    own = {id(f.__globals__): f.__globals__ for f in functions if f.__module__ in _SCRIPT_NAMES}
+    for namespace in (script, *own.values()):
+        if namespace.get("__name__") not in _SCRIPT_NAMES:
+            continue  # A decorator's.
+        for name in reversed([*namespace]):
+            if not name.startswith("__") and not issubclass(
+                type(namespace.get(name)), _DEFINITIONS
+            ):
+                namespace.pop(name, None)
+
+
 def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
@@ -64,7 +95,7 @@ def flush_streams() -> None:
     libc.fflush(None)
 
 
-def _subclasses(base: type) -> Iterator[type]:
+def _subclasses(base: type[object]) -> Iterator[type]:
     for subclass in base.__subclasses__():
         yield subclass
         yield from _subclasses(subclass)

@@ -139,6 +139,7 @@ class Raised:
     summary: str
     traceback: str
     pickled: bytes | None
+    is_exit: bool  # SystemExit.
 
 
 @dataclass

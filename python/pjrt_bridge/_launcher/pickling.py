@@ -11,6 +11,7 @@ import pickle
 import sys
 import threading
 import types
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import IO, Any, BinaryIO
 
@@ -23,6 +24,7 @@ from pjrt_bridge._launcher.tensors import TensorReducer
 
 _DEEPEST_SEARCH = 8
 _by_value_lock = threading.Lock()
+_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -43,6 +45,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _load_code, (marshal.dumps(obj), source if source and len(source) > 1 else None)
         if not issubclass(type(obj), (type, types.FunctionType)):
             return self._reduce_tensor(obj)
+        if isinstance(obj, type):
+            _sent_classes[id(obj)] = obj
         module = sys.modules.get(getattr(obj, "__module__", ""))
         if module is not None and module is sys.modules["__main__"]:
             if module.__name__ == "__main__" and self._is_found_in_main(obj):
@@ -98,7 +102,14 @@ class _Unpickler(pickle.Unpickler):
         return self._shared[name]
 
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class("__main__" if module == main_module.WORKER_NAME else module, name)
+        found = super().find_class(
+            "__main__" if module == main_module.WORKER_NAME else module, name
+        )
+        if (module, name) != ("cloudpickle.cloudpickle", "_class_setstate"):
+            return found
+        # A class that left by value is coming home. cloudpickle would replace its methods with
+        # copies, whose globals are frozen as they were when it left.
+        return lambda cls, state: cls if id(cls) in _sent_classes else found(cls, state)
 
 
 def pack(value: object, parts: Mapping[str, object], on_cpu: bool = False) -> BinaryIO:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import os
 import resource
+import selectors
 import subprocess
 import threading
 import time
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pjrt_bridge._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
-from pjrt_bridge._launcher.channel import Channel, memory_file
+from pjrt_bridge._launcher.channel import Channel
 from pjrt_bridge._launcher.messages import Accepted, Launch, Refused, TemplateOrder
 
 # Enough for a template that has ended, then one that refuses, then a killed one, then a good one.
@@ -55,22 +56,27 @@ class _Template:
         self.launch_count = 0
         self.ready = False
         self.channel, theirs = Channel.pair()
-        self._output = memory_file()
+        self._printed = b""
         with contextlib.closing(theirs):
             # In a session of its own: the terminal's signals reach the workers through the caller.
             self._process = subprocess.Popen(
                 recipe.command,
                 env=recipe.environment,
                 stdin=theirs.fileno(),
-                stdout=self._output,
-                stderr=self._output,
+                # A pipe, since Python would go on believing a file seekable in every worker.
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
                 start_new_session=True,
             )
+        assert self._process.stdout
+        self._output = self._process.stdout
         self.channel.send(TemplateOrder(os.getpid(), recipe.preloads, recipe.forbidden))
 
     def submit(self, launch: Launch, descriptors: list[int], deadline: float) -> object:
         """Accepted, Refused, or None if the template has ended."""
         if not self.ready:
+            self._read_output(deadline)
             answer = self._answer(deadline)
             if not isinstance(answer, Accepted):
                 return answer
@@ -83,8 +89,20 @@ class _Template:
             raise _too_slow(self.recipe)
         return self.channel.receive()[0]
 
+    def _read_output(self, deadline: float) -> None:
+        """Keeps the end of what the template prints, until it has something to say."""
+        with selectors.PollSelector() as selector:
+            selector.register(self._output, selectors.EVENT_READ)
+            selector.register(self.channel, selectors.EVENT_READ)
+            while (left := deadline - time.monotonic()) > 0:
+                ready = [key.fileobj for key, _ in selector.select(min(left, 3600))]
+                data = self._output.read(65536) if self._output in ready else b""
+                self._printed = (self._printed + data)[-4096:]
+                if ready and not data:
+                    return
+
     def output(self) -> str:
-        return os.pread(self._output.fileno(), 4096, 0).decode(errors="replace").strip()
+        return self._printed.decode(errors="replace").strip()
 
     def end(self) -> None:
         """For a template that no launch is using."""

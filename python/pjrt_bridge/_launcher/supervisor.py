@@ -77,6 +77,9 @@ class Supervisor:
         finally:
             self._finish()
         if error := self._error():
+            # The deferred SIGTERM is about to end the caller, before it could show the error.
+            if self._patient_until == math.inf and any(w.is_worth_telling for w in self._workers):
+                logging.getLogger("pjrt_bridge").error("pjrt-bridge: %s", error)
             raise error
         return {key: value for worker in self._workers for key, value in worker.results.items()}
 
@@ -150,6 +153,8 @@ class Supervisor:
                 self._hear_workers()  # Whatever it reported came before its end.
                 self._note_exit(local_rank, exit_code)
             case messages.PassedOn(signal.SIGTERM):
+                for worker in self._workers:
+                    worker.signals_sent.add(signal.SIGTERM)
                 self._patient_until = self._deadline = math.inf
             case messages.PassedOn():
                 until = time.monotonic() + _CHECKPOINT_SECONDS
@@ -168,7 +173,8 @@ class Supervisor:
                     self._workers[local_rank].results[ordinal] = read_and_close(descriptors[0])
                 case messages.Raised(local_rank) if not self._workers[local_rank].raised:
                     worker = self._workers[local_rank]
-                    worker.raised, worker.told_to_stop_first = message, self._stopping
+                    obeyed = message.is_exit and bool(worker.signals_sent)
+                    worker.raised, worker.told_to_stop_first = message, self._stopping or obeyed
                     self._note_failure(local_rank)
                 case messages.Debugging(local_rank, True):
                     self._debuggers.append(local_rank)
@@ -235,6 +241,7 @@ class Supervisor:
             details = worker.raised.traceback if worker.raised else worker.stack
             ending = f"{details}pjrt-bridge: rank {worker.rank} {worker.outcome()}\n"
             self._output.log(local_rank, ending.encode(errors="backslashreplace"))
+        self._output.close()
 
     def _error(self) -> Error | None:
         if self._running:

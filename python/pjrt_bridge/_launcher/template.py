@@ -30,8 +30,7 @@ from pjrt_bridge._launcher.settings import idle_seconds
 def main() -> None:
     """Serves the caller on standard input until it hangs up, dies or leaves this process idle."""
     caller = Channel(os.dup(0))
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+    _silence(0)
     keeper.ignore_job_signals()
     order, _ = caller.receive()
     finalizers = []
@@ -42,15 +41,23 @@ def main() -> None:
         refusal = _import(order.preloads) or _check_forkable(order)
         finalizers = leaving.withhold_finalizers()
         processes.outlive_parent()
+        leaving.flush_streams()
+        _silence(1, 2)  # The caller reads them only until now.
         if refusal:
             caller.send(refusal)
         else:
             _Template(caller, order).serve()
-    leaving.run_exit_handlers()
     for finalizer in reversed(finalizers):
         finalizer()
+    leaving.run_exit_handlers()
     processes.end_descendants()
     os._exit(0)
+
+
+def _silence(*descriptors: int) -> None:
+    with open(os.devnull, "r+b") as nothing:
+        for descriptor in descriptors:
+            os.dup2(nothing.fileno(), descriptor)
 
 
 def _import(modules: tuple[str, ...]) -> Refused | None:
@@ -64,8 +71,6 @@ def _import(modules: tuple[str, ...]) -> Refused | None:
             )
             return Refused(f"importing {module} raised {error!r}", module if absent else None)
     gc.freeze()
-    for stream in (sys.stdout, sys.stderr):
-        stream.flush()
     return None
 
 

@@ -9,6 +9,7 @@ import runpy
 import sys
 import threading
 import traceback
+import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -158,7 +159,9 @@ class _Worker:
                 traceback.print_exc()
             self._leave_if_forked(code)
             self._reports.send(self._describe(error))
-            leaving.leave(code, wait_for_threads=False)
+            # sys.exit() may leave a checkpoint to a thread. Other replicas may never end.
+            alone = native.placement().devices_per_process == 1
+            leaving.leave(code, wait_for_threads=alone and isinstance(error, SystemExit))
 
     def _leave_if_forked(self, code: int) -> None:
         """A child that the user's code forked, and that came back here, is not the worker."""
@@ -178,15 +181,21 @@ class _Worker:
             summary.splitlines()[0],
             "".join(text.format()),
             pickling.try_pickle(error),
+            isinstance(error, SystemExit),
         )
 
 
 def _run_script(job: ScriptJob) -> None:
+    # It stays in place afterwards, for threads and exit handlers.
+    script = sys.modules["__main__"] = sys.modules[main_module.WORKER_NAME] = types.ModuleType(
+        "__main__"
+    )
     try:
         if job.is_module:
-            runpy.run_module(job.argv[0], run_name="__main__", alter_sys=True)
+            runpy._run_module_as_main(job.argv[0])  # type: ignore[attr-defined]
         else:
-            runpy.run_path(job.argv[0], run_name="__main__")
+            script.__file__ = path = os.path.abspath(job.argv[0])
+            exec(compile(Path(path).read_bytes(), path, "exec"), vars(script))
     except SystemExit as error:
         if _exit_code(error) != 0:
             raise

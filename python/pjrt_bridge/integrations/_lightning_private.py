@@ -17,7 +17,7 @@ from lightning.pytorch.strategies.launchers import multiprocessing as trainer_la
 from lightning.pytorch.trainer.connectors import data_connector
 from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector
 from lightning.pytorch.trainer.states import RunningStage, TrainerFn
-from torch.utils.data import DataLoader, SequentialSampler
+from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 
 import pjrt_bridge as pb
 from pjrt_bridge._launcher import pickling
@@ -128,11 +128,11 @@ def _run_stage(trainer: Any, call: Callable[[], Any], caller_pid: int) -> tuple[
     # With such a launcher Lightning would refuse to keep predictions.
     launcher, trainer.strategy._launcher = trainer.strategy._launcher, None
     try:
-        with _predicting_whole_batches():
+        with _predicting_whole_batches(trainer):
             results = call()
     finally:
         trainer.strategy._launcher = launcher
-    if trainer.state.fn == TrainerFn.PREDICTING and results is not None:
+    if trainer.state.fn == TrainerFn.PREDICTING and trainer.predict_loop.return_predictions:
         results = _all_predictions(trainer)
     if os.getpid() == caller_pid:  # It joined another launcher's job, so the state is in place.
         return results, None
@@ -141,7 +141,7 @@ def _run_stage(trainer: Any, call: Callable[[], Any], caller_pid: int) -> tuple[
 
 
 @contextlib.contextmanager
-def _predicting_whole_batches() -> Iterator[None]:
+def _predicting_whole_batches(trainer: Any) -> Iterator[None]:
     """Deals out batches, not samples, so that the results can be put back in the loader's order."""
     connector: Any = data_connector._DataConnector
     resolve = connector._resolve_sampler
@@ -149,24 +149,31 @@ def _predicting_whole_batches() -> Iterator[None]:
     def resolve_by_batch(
         self: Any, loader: DataLoader[Any], shuffle: bool, mode: Any = None
     ) -> Any:
-        size = loader.batch_size
+        batches: Any = loader.batch_sampler
         by_batch = (
-            mode == RunningStage.PREDICTING and size and type(loader.sampler) is SequentialSampler
+            mode == RunningStage.PREDICTING
+            and type(batches) is BatchSampler
+            and type(batches.sampler) is SequentialSampler
         )
         if not (by_batch and self._requires_distributed_sampler(loader)):
             return resolve(self, loader, shuffle, mode)
         rank, count = pb.process_index(), pb.process_count()
-        return [index for index in loader.sampler if index // size % count == rank]
+        return [index for index in batches.sampler if index // batches.batch_size % count == rank]
 
+    module = trainer.lightning_module
+    allowed = module.allow_zero_length_dataloader_with_multiple_devices
     connector._resolve_sampler = resolve_by_batch
+    if trainer.state.fn == TrainerFn.PREDICTING:  # There may be fewer batches than replicas.
+        module.allow_zero_length_dataloader_with_multiple_devices = True
     try:
         yield
     finally:
         connector._resolve_sampler = resolve
+        module.allow_zero_length_dataloader_with_multiple_devices = allowed
 
 
 def _all_predictions(trainer: Any) -> list[Any]:
-    own = trainer.predict_loop._predictions
+    own = [] if trainer.predict_loop.skip else trainer.predict_loop._predictions
     with pickling.pack(own, {"the predictions": own}, on_cpu=True) as file:
         file.seek(0)
         gathered: list[Any] = [None] * pb.process_count()
@@ -179,7 +186,7 @@ def _all_predictions(trainer: Any) -> list[Any]:
             for batch in turn
             if batch is not absent
         ]
-        for ranks in zip(*map(pickling.unpack, gathered), strict=True)
+        for ranks in itertools.zip_longest(*map(pickling.unpack, gathered), fillvalue=())
     ]
     return by_loader[0] if len(by_loader) == 1 else by_loader
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from datetime import timedelta
+from pathlib import Path
 
 import torch.distributed as dist
 
@@ -29,13 +30,22 @@ def _open(timeout: timedelta) -> dist.Store:
     if place.process_count == 1:
         store = dist.HashStore()
     elif place.source == "pjrt-bridge" and place.host_count == 1:
-        store = dist.FileStore(os.path.join(os.environ[LAUNCH_DIRECTORY], "torch-store"), -1)
+        store = dist.FileStore(_store_file(place.process_index), -1)
     else:
         with processes.changed_environment(native._rendezvous()):
             rank, size = place.process_index, place.process_count
             store = next(dist.rendezvous("env://", rank, size, timeout=timeout))[0]
     store.set_timeout(timeout)
     return store
+
+
+def _store_file(rank: int) -> str:
+    """Under `run --exec`, a rank may be several programs in turn. The nth of each share a file."""
+    directory, turn = Path(os.environ[LAUNCH_DIRECTORY]), 0
+    while (marker := directory / f"torch-store-{turn}-rank-{rank}").exists():
+        turn += 1
+    marker.touch()
+    return str(directory / f"torch-store-{turn}")
 
 
 def loopback_on_one_host() -> contextlib.AbstractContextManager[None]:

@@ -165,7 +165,7 @@ def install(store: dist.Store, timeout: timedelta) -> None:
     ):
         setattr(compiled, f"_xla{replacement.__name__}", replacement)
 
-    _library = torch.library.Library("_c10d_functional", "IMPL")
+    _library = torch.library.Library("_c10d_functional", "IMPL")  # type: ignore[no-untyped-call]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That a kernel is replaced.
         for key in ("XLA", "AutogradXLA"):

@@ -56,8 +56,8 @@ class _Receipt(dist.Work):
 
 class _StagedGroup(dist.ProcessGroup):
     def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
-        super().__init__(rank, size)  # type: ignore[call-arg, arg-type]
-        self._gloo = dist.ProcessGroupGloo(store, rank, size, timeout)
+        super().__init__(rank, size)  # type: ignore[call-arg]
+        self._gloo: Any = dist.ProcessGroupGloo(store, rank, size, timeout)
         self._name = ""
 
     def getBackendName(self) -> str:
@@ -71,14 +71,14 @@ class _StagedGroup(dist.ProcessGroup):
         return self._name
 
     def barrier(self, *args: Any, **kwargs: Any) -> Any:
-        return self._gloo.barrier()  # type: ignore[attr-defined]
+        return self._gloo.barrier()
 
-    def send(self, tensors: list[torch.Tensor], *args: Any) -> Any:  # type: ignore[override]
-        return self._gloo.send(_on_cpu(tensors), *args)  # type: ignore[attr-defined]
+    def send(self, tensors: list[torch.Tensor], *args: Any) -> Any:
+        return self._gloo.send(_on_cpu(tensors), *args)
 
-    def recv(self, tensors: list[torch.Tensor], *args: Any) -> Any:  # type: ignore[override]
+    def recv(self, tensors: list[torch.Tensor], *args: Any) -> Any:
         staged = _on_cpu(tensors)
-        work = self._gloo.recv(staged, *args)  # type: ignore[attr-defined]
+        work = self._gloo.recv(staged, *args)
 
         def finish() -> None:
             work.wait()

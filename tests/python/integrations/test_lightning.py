@@ -62,7 +62,7 @@ def test_after_fit_the_caller_has_what_one_process_would(tmp_path):
     assert last_line(code, cwd=tmp_path) == "5 7 5"
 
 
-def test_state_that_cannot_be_pickled_is_made_again(tmp_path):
+def test_optimizers_that_cannot_be_pickled_and_loaders_of_other_forms(tmp_path):
     code = """
         class Locked(Model):
             def configure_optimizers(self):
@@ -72,7 +72,13 @@ def test_state_that_cannot_be_pickled_is_made_again(tmp_path):
         model, trainer = Locked(), Trainer(strategy=SpawnStrategy(), devices=2, **QUIET)
         trainer.fit(model, loader())
         training.check([training.weights_of(model)], 1)
-        print(len(trainer.optimizers[0].state))
+        made_again = len(trainer.optimizers[0].state)
+        data, torch_data = loader().dataset, torch.utils.data
+        by_sampler = torch_data.BatchSampler(torch_data.SequentialSampler(data), 5, False)
+        trainer, model = Trainer(strategy=SpawnStrategy(), devices=2, **QUIET), Model()
+        for batches in (loader(100), torch_data.DataLoader(data, batch_sampler=by_sampler)):
+            torch.testing.assert_close(trainer.predict(model, batches), [model.predict_step(b) for b in batches])
+        print(made_again)
     """
     assert last_line(code, cwd=tmp_path) == "4"
 

@@ -135,6 +135,29 @@ def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
         assert f"was killed by {number.name}" in errors
 
 
+def test_after_sigterm_a_saving_thread_finishes_and_a_failed_save_is_shown(script, tmp_path):
+    command = script("""
+        import threading
+        def work(rank):
+            def save(*_):
+                if rank == 1:
+                    raise OSError("the disk is full")
+                threading.Timer(0.3, (HERE / "checkpoint").touch).start()
+                sys.exit(0)
+            signal.signal(signal.SIGTERM, save)
+            announce(HERE / str(rank))
+            await_file(HERE / "never")
+        if __name__ == "__main__":
+            spawn(work, nprocs=2)
+    """)
+    with background(*command) as caller:
+        announced(tmp_path / "0", tmp_path / "1")
+        caller.terminate()
+        _, errors = caller.communicate(timeout=DEADLINE)
+    assert errors.startswith("pjrt-bridge: ABORTED: Rank 1"), errors
+    assert (caller.returncode, (tmp_path / "checkpoint").exists()) == (-signal.SIGTERM, True)
+
+
 def test_the_callers_own_handlers_still_run(script):
     command = script("""
         def work(rank, caller):

@@ -1,12 +1,14 @@
 """A failure ends the launch, and the error names its cause."""
 
 import ctypes
+import multiprocessing
 import os
 import pickle
 import signal
 import sys
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
@@ -34,6 +36,14 @@ def test_an_exception_arrives_with_its_traceback(spawn):
     assert not is_running(error.pid)
     copy = pickle.loads(pickle.dumps(error))
     assert (copy.rank, copy.traceback, str(copy)) == (1, error.traceback, str(error))
+
+
+def test_a_live_process_pool_does_not_hold_a_failure_up(spawn):
+    def fail():
+        pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+        raise ValueError(pool.submit(abs, -1).result(60))
+
+    assert failure_of(spawn, fail, grace_period=FOREVER).exit_code == 1
 
 
 def test_a_failing_thread_is_blamed_by_its_ordinal(spawn):

@@ -43,6 +43,19 @@ def test_functions_and_classes_of_any_main(preload, tmp_path, how):
     assert ast.literal_eval(printed) == [(True, True, True)] * 2
 
 
+def test_a_returned_object_leaves_the_callers_class_alone(preload):
+    code = f"""
+        class Model:
+            def rate(self):
+                return RATE
+        RATE = 0.1
+        (model,) = pb.spawn(lambda rank: Model(), preload={preload})
+        RATE = 0.5
+        print((type(model) is Model, Model().rate()))
+    """
+    assert answer(code) == (True, 0.5)
+
+
 def square(rank):
     return rank**2
 

@@ -138,9 +138,11 @@ def test_the_callers_streams_may_be_closed(script, tmp_path):
 
 def test_a_worker_ends_as_python_does(script, tmp_path):
     command = script("""
-        import gzip, threading
+        import gzip, tempfile, threading
         left_open = []
         def work(rank):
+            sys.stdout.reconfigure(encoding="utf-8")
+            left_open.append(tempfile.NamedTemporaryFile("w", suffix=".scratch", dir=HERE))
             left_open.extend([open(HERE / "plain", "w"), gzip.open(HERE / "zipped", "wt")])
             for file in left_open:
                 file.write("saved")
@@ -151,3 +153,4 @@ def test_a_worker_ends_as_python_does(script, tmp_path):
             print("", (HERE / "plain").read_text(), gzip.open(HERE / "zipped", "rt").read())
     """)
     assert run(*command).stdout == "thread\nexit handler saved saved\n"
+    assert list(tmp_path.glob("*.scratch")) == []

@@ -45,6 +45,20 @@ def test_a_group_can_be_made_again_in_one_worker(script):
     assert run(*command).stdout == "matched\n"
 
 
+def test_a_file_store_is_removed_for_the_next_launch(script):
+    command = script("""
+        import torch.distributed as dist
+        def work(rank, destroy):
+            dist.init_process_group("gloo", f"file://{HERE}/store", rank=rank, world_size=2)
+            dist.barrier()
+            if destroy:
+                dist.destroy_process_group()
+        if __name__ == "__main__":
+            print([spawn(work, [destroy], 2, timeout=60) and (HERE / "store").exists() for destroy in (1, 0)])
+    """)
+    assert run(*command).stdout == "[False, False]\n"
+
+
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_data_loaders_run_in_a_worker(script, context):
     command = script(f"""
