@@ -144,7 +144,8 @@ def test_the_template_ends_with_a_killed_caller(library, tmp_path, import_second
         if import_seconds == 0:
             caller.stdout.readline()
         assert is_running(pid)
-    wait_until(lambda: not is_running(pid))
+        caller.kill()
+        wait_until(lambda: not is_running(pid))
 
 
 @pytest.mark.parametrize(

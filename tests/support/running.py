@@ -56,6 +56,11 @@ def background(*command, env=None, **options):
     try:
         yield process
     finally:
+        # Its descendants too, or after a failed test they would hold its pipes open.
+        if process.poll() is None:
+            for member in psutil.Process(process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    member.kill()
         process.kill()
         process.communicate(timeout=DEADLINE)
 

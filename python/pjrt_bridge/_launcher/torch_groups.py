@@ -47,19 +47,17 @@ class _WhenImported:
         return spec
 
 
-def first_group_number() -> int:
-    """torchrun's store outlives a launch and a restart, and a group's keys follow its number."""
-    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
-        return 0
-    restarts = int(os.environ.get("TORCHELASTIC_RESTART_COUNT", 0))
-    return restarts * 10**10 + int(os.environ.get(LAUNCH_NUMBER, 0)) * 10**5
+def served_by_torchrun() -> bool:
+    """Whether the job's store is torchrun's, which outlives a launch and a restart."""
+    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 
 def _wrap_destroy(distributed: Any) -> None:
     if not distributed.is_available():
         return
     c10d = distributed.distributed_c10d
-    c10d._world.group_count += first_group_number()
+    if served_by_torchrun():  # A group's keys follow its number.
+        c10d._world.group_count += int(os.environ.get(LAUNCH_NUMBER, 0)) * 10**5
     destroy = c10d.destroy_process_group
 
     @functools.wraps(destroy)

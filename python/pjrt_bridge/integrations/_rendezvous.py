@@ -3,13 +3,16 @@
 import contextlib
 import os
 import threading
+import time
+import uuid
 from datetime import timedelta
 from pathlib import Path
 
 import torch.distributed as dist
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._errors import DeadlineExceededError
+from pjrt_bridge._launcher import processes, torch_groups
 from pjrt_bridge._launcher.launch import LAUNCH_DIRECTORY
 
 _lock = threading.Lock()
@@ -35,8 +38,37 @@ def _open(timeout: timedelta) -> dist.Store:
         with processes.changed_environment(native._rendezvous()):
             rank, size = place.process_index, place.process_count
             store = next(dist.rendezvous("env://", rank, size, timeout=timeout))[0]
+        if torch_groups.served_by_torchrun():
+            store = dist.PrefixStore(_agree_on_prefix(store, rank, size, timeout), store)
     store.set_timeout(timeout)
     return store
+
+
+def _agree_on_prefix(store: dist.Store, rank: int, size: int, timeout: timedelta) -> str:
+    """A prefix that no earlier attempt of the job has used.
+
+    Hosts count restarts differently, and any key may be a dead attempt's. So each rank posts a new
+    token, and rank 0 answers whatever it finds until every rank has confirmed the answer.
+    """
+    token = f"pjrt-bridge/{uuid.uuid4()}"
+    if rank != 0:
+        store.set(f"pjrt-bridge/asks/{rank}", token)
+        prefix = store.get(token).decode()
+        store.set(f"{prefix}/confirmed/{rank}", "")
+        return prefix
+    give_up_at = time.monotonic() + timeout.total_seconds()
+    waiting = [*range(1, size)]
+    while waiting := [n for n in waiting if not store.check([f"{token}/confirmed/{n}"])]:
+        if time.monotonic() > give_up_at:
+            raise DeadlineExceededError(
+                f"Rank {waiting[0]} did not join the job within {timeout}.",
+                "Look for its error on its own host.",
+            )
+        for key in (f"pjrt-bridge/asks/{n}" for n in waiting):
+            if store.check([key]):
+                store.set(store.get(key).decode(), token)
+        time.sleep(0.01)
+    return token
 
 
 def _store_file(rank: int) -> str:

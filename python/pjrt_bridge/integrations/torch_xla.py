@@ -19,7 +19,6 @@ import torch_xla.runtime as xr
 
 import pjrt_bridge as pb
 from pjrt_bridge import native
-from pjrt_bridge._launcher import torch_groups
 from pjrt_bridge.integrations import _rendezvous, _xla_collectives, _xla_group
 
 __all__ = ["spawn"]
@@ -103,9 +102,7 @@ def _set_up_process() -> None:
     sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers["xla"] = _meet
     if xr.device_type() == "CPU":
         _xla_group.register()
-        store = dist.PrefixStore(
-            f"xm/{torch_groups.first_group_number()}", _rendezvous.job_store(_TIMEOUT)
-        )
+        store = dist.PrefixStore("xm", _rendezvous.job_store(_TIMEOUT))
         _xla_collectives.install(store, _TIMEOUT)
     _devices.extend(devices)
 
