@@ -35,7 +35,6 @@ def test_the_example_builds_from_the_wheel_and_runs_as_ranks(tmp_path):
     assert sorted(re.findall(r"rank (\d) of 3: sum 10", printed)) == ["0", "1", "2"]
 
 
-@pytest.mark.timeout(900)
 def test_the_example_builds_from_a_plain_install_without_python(
     tmp_path, pjrt_include, cpu_package
 ):

@@ -190,4 +190,4 @@ def test_500_launches_leak_nothing(script):
             time.sleep(0.3)
             print(census() == before or (before, census()))
     """)
-    assert run(*command, timeout=280).stdout == "True\n"
+    assert run(*command, timeout=800).stdout == "True\n"

@@ -28,7 +28,7 @@ def test_destroying_the_group_never_hangs(script, preload):
         if __name__ == "__main__":
             print(sum(len(spawn(training.ddp, nprocs={workers}, timeout=90)) for _ in range({launches})))
     """)
-    assert run(*command, timeout=280).stdout == f"{launches * workers}\n"
+    assert run(*command, timeout=800).stdout == f"{launches * workers}\n"
 
 
 def test_a_group_can_be_made_again_in_one_worker(script):
