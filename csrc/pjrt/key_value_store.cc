@@ -1,5 +1,6 @@
 #include "pjrt_bridge/key_value_store.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -18,7 +19,7 @@ class DirectoryStore : public KeyValueStore {
 
   Status Put(const std::string& key, const std::string& value) override {
     std::filesystem::path path = PathOf(key);
-    std::string draft = StrCat(path.string(), ".", gettid());
+    std::string draft = StrCat(path.string(), ".", syscall(SYS_gettid));
     std::error_code error;
     std::filesystem::create_directories(path.parent_path(), error);
     std::ofstream file(draft, std::ios::binary);
