@@ -21,7 +21,7 @@ from pjrt_bridge._launcher.messages import Job, Launch, LaunchDescriptors, Progr
 from pjrt_bridge._launcher.output import Output
 from pjrt_bridge._launcher.settings import Settings, idle_seconds
 from pjrt_bridge._launcher.supervisor import Supervisor
-from pjrt_bridge._launcher.torch_groups import LAUNCH_NUMBER
+from pjrt_bridge._launcher.torch_groups import LAUNCH_NUMBER, served_by_torchrun
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ def _rendezvous(
     if port := plan.shared_environment.get("MASTER_PORT"):
         if not environment.get("MASTER_PORT", "").strip():
             port = ports.in_turn(int(port))
-        if plan.host_index == 0 and environment.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        if plan.host_index == 0 and not served_by_torchrun(environment):
             ports.check_free(port)
         yield {"MASTER_PORT": port}
         return

@@ -11,6 +11,7 @@ import functools
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -47,9 +48,9 @@ class _WhenImported:
         return spec
 
 
-def served_by_torchrun() -> bool:
+def served_by_torchrun(environment: Mapping[str, str] = os.environ) -> bool:
     """Whether the job's store is torchrun's, which outlives a launch and a restart."""
-    return os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    return environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
 
 
 def _wrap_destroy(distributed: Any) -> None:

@@ -201,6 +201,14 @@ def _shared_objects(trainer: Any) -> dict[str, object]:
     }
 
 
+def _metrics_of(trainer: Any) -> tuple[dict[str, Any], ...]:
+    return trainer.callback_metrics, trainer.logged_metrics, trainer.progress_bar_metrics
+
+
+def _savers_of(trainer: Any) -> list[Any]:
+    return [callback for callback in trainer.checkpoint_callbacks if hasattr(callback, "dirpath")]
+
+
 class _TrainerState:
     """What a stage changed in a worker, to be put into the caller's trainer and module."""
 
@@ -212,16 +220,8 @@ class _TrainerState:
             else {"state_dict": trainer.strategy.lightning_module_state_dict()}
         )
         self._state = trainer.state
-        self._metrics = (
-            trainer.callback_metrics,
-            trainer.logged_metrics,
-            trainer.progress_bar_metrics,
-        )
-        self._directories = [
-            callback.dirpath
-            for callback in trainer.checkpoint_callbacks
-            if hasattr(callback, "dirpath")
-        ]
+        self._metrics = _metrics_of(trainer)
+        self._directories = [callback.dirpath for callback in _savers_of(trainer)]
         self._versions = [vars(logger).get("_version") for logger in trainer.loggers]
         # For layers that setup() or configure_model() made, and optimizers over the parameters.
         layers = [
@@ -244,17 +244,9 @@ class _TrainerState:
         trainer.precision_plugin.convert_module(module)
         module.load_state_dict(self._checkpoint["state_dict"], strict=False)
 
-        own_metrics = (
-            trainer.callback_metrics,
-            trainer.logged_metrics,
-            trainer.progress_bar_metrics,
-        )
-        for own, metrics in zip(own_metrics, self._metrics, strict=True):
+        for own, metrics in zip(_metrics_of(trainer), self._metrics, strict=True):
             own.update(metrics)
-        savers = [
-            callback for callback in trainer.checkpoint_callbacks if hasattr(callback, "dirpath")
-        ]
-        for callback, directory in zip(savers, self._directories, strict=False):
+        for callback, directory in zip(_savers_of(trainer), self._directories, strict=False):
             callback.dirpath = directory
         for logger, version in zip(trainer.loggers, self._versions, strict=False):
             if version is not None:
