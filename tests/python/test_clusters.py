@@ -1,7 +1,6 @@
 """Training under the real torchrun and mpirun, and under Slurm's variables."""
 
 import os
-import re
 import shutil
 import sys
 
@@ -18,9 +17,14 @@ JOB = """
     from pjrt_bridge.integrations.torch import process_group
     from support import training
 
+    def report():
+        # A file, since torchrun and mpirun may mix the output of ranks within a line.
+        with open(__file__ + ".trained", "a") as file:
+            file.write(f"{pb.global_ordinal()} of {pb.world_size()}\\n")
+
     def plain(rank):
         training.check([training.ddp(rank)], 1)
-        print("trained", pb.global_ordinal(), "of", pb.world_size(), flush=True)
+        report()
 
     def managed(rank):
         with process_group():
@@ -30,7 +34,7 @@ JOB = """
                 os.kill(os.getpid(), signal.SIGKILL)
             training.check([training.train(model, rank, pb.world_size())], 1)
             training.dist.barrier()
-        print("trained", rank, "of", pb.world_size(), flush=True)
+        report()
 
     if __name__ == "__main__":
         if sys.argv[1] == "direct":
@@ -46,9 +50,9 @@ def job(tmp_path):
     return write(tmp_path / "job.py", JOB)
 
 
-def assert_trained(outputs, world, times):
-    found = sorted(re.findall(r"trained (\d+) of (\d+)", "".join(outputs)))
-    assert found == sorted([(str(rank), str(world)) for rank in range(world)] * times)
+def assert_trained(job, world, times):
+    reports = job.with_suffix(".py.trained").read_text().splitlines()
+    assert sorted(reports) == sorted([f"{rank} of {world}" for rank in range(world)] * times)
 
 
 def two_nodes(port, tasks, *rest):
@@ -66,7 +70,8 @@ def two_nodes(port, tasks, *rest):
 
 @pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
 def test_torchrun_as_two_nodes_inside_srun(job, free_port, tasks):
-    assert_trained(together(two_nodes(free_port, tasks, job, 2)), 4, times=2)
+    together(two_nodes(free_port, tasks, job, 2))
+    assert_trained(job, 4, times=2)
 
 
 @pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
@@ -77,18 +82,19 @@ def test_torchrun_restarts_a_killed_worker(job, free_port, tasks):
         "--local-addr=127.0.0.1",
     ]
     node = [*TORCHRUN, "--nnodes=2", f"--nproc-per-node={tasks}", "--max-restarts=3", *meeting]
-    assert_trained(together([([*node, job, 2, "--die-once"], {})] * 2), 4, times=2)
+    together([([*node, job, 2, "--die-once"], {})] * 2)
+    assert_trained(job, 4, times=2)
     assert job.with_suffix(".py.died").exists()
 
 
 def test_torchrun_with_one_task_on_one_host_fans_out(job, free_port):
-    done = run(*TORCHRUN, "--master-addr=127.0.0.1", f"--master-port={free_port}", job, 2)
-    assert_trained([done.stdout], 2, times=2)
+    run(*TORCHRUN, "--master-addr=127.0.0.1", f"--master-port={free_port}", job, 2)
+    assert_trained(job, 2, times=2)
 
 
 def test_run_fans_out_under_torchrun(job, free_port):
-    nodes = two_nodes(free_port, 1, "--no-python", COMMAND, "run", "-n", 2, job, "direct")
-    assert_trained(together(nodes), 4, times=1)
+    together(two_nodes(free_port, 1, "--no-python", COMMAND, "run", "-n", 2, job, "direct"))
+    assert_trained(job, 4, times=1)
 
 
 @pytest.mark.parametrize(
@@ -100,12 +106,13 @@ def test_slurm(job, tasks, argument, world, times):
         (command, srun(task, tasks, "127.0.0.[1-2]", SLURM_JOB_ID=os.getpid()))
         for task in range(sum(tasks))
     ]
-    assert_trained(together(step), world, times)
+    together(step)
+    assert_trained(job, world, times)
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 @pytest.mark.parametrize("tasks", [1, 3], ids=["fan out", "join"])
 def test_mpirun(job, tasks):
     env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
-    done = run("mpirun", "--oversubscribe", "-n", tasks, sys.executable, job, 3, env=env)
-    assert_trained([done.stdout], 3, times=2)
+    run("mpirun", "--oversubscribe", "-n", tasks, sys.executable, job, 3, env=env)
+    assert_trained(job, 3, times=2)

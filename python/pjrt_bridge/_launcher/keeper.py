@@ -103,6 +103,7 @@ class Keeper:
             given.reports,
             (given.stdin, given.stdout),
             self._payloads,
+            {1, 2} - {*pipes} if len(self._launch.worker_environments) > 1 else set(),
         )
         processes.apply_changes(
             os.environ,

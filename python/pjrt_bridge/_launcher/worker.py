@@ -47,6 +47,7 @@ class Order:
     reports: int
     terminal: tuple[int, int]  # The caller's standard input and output.
     payloads: list[int]
+    shared_streams: set[int]  # Which of descriptors 1 and 2 other workers write to as well.
 
     def set_inheritable(self, inheritable: bool) -> None:
         for descriptor in (self.reports, *self.terminal, *self.payloads):
@@ -100,8 +101,7 @@ class _Worker:
         native._enter_worker()
         sys.path[:] = order.sys_path
         sys.argv = order.job.argv
-        for stream in (sys.stdout, sys.stderr):  # So that a killed worker's lines are not lost.
-            stream.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        _write_line_by_line(order.shared_streams)
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         multiprocessing.current_process()._config["tempdir"] = str(order.directory)  # type: ignore[attr-defined]
         torch_groups.keep_alive()
@@ -183,6 +183,14 @@ class _Worker:
             pickling.try_pickle(error),
             isinstance(error, SystemExit),
         )
+
+
+def _write_line_by_line(shared_streams: set[int]) -> None:
+    """So that a killed worker's lines are not lost, and no rank writes inside another's line."""
+    for number, stream in ((1, sys.stdout), (2, sys.stderr)):
+        # Under PYTHONUNBUFFERED, each argument of a print() would be a write of its own.
+        write_through = False if number in shared_streams else None
+        stream.reconfigure(line_buffering=True, write_through=write_through)  # type: ignore[union-attr]
 
 
 def _run_script(job: ScriptJob) -> None:

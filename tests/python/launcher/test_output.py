@@ -36,6 +36,37 @@ def test_tags_go_on_whole_lines_of_any_bytes(script):
     assert sorted(done.stderr.splitlines()) == [b"[rank %d] unfinished" % n for n in range(3)]
 
 
+@pytest.mark.parametrize("unbuffered", ["", "1"], ids=["buffered", "unbuffered"])
+def test_no_rank_prints_inside_the_line_of_another(script, unbuffered):
+    command = script("""
+        def work(rank):
+            for stream in (sys.stdout, sys.stderr):
+                class Interrupting:
+                    def __str__(self):
+                        (HERE / stream.name).touch()
+                        await_file(HERE / f"{stream.name} done")
+                        return "line"
+                if rank == 0:
+                    print("long", Interrupting(), file=stream)
+                else:
+                    await_file(HERE / stream.name)
+                    print("short", file=stream)
+                    (HERE / f"{stream.name} done").touch()
+        if __name__ == "__main__":
+            spawn(work, nprocs=2)
+    """)
+    done = run(*command, env={"PYTHONUNBUFFERED": unbuffered})
+    assert done.stdout == done.stderr == "short\nlong line\n"
+
+
+def test_a_lone_unbuffered_worker_holds_nothing_back(script):
+    command = script("""
+        if __name__ == "__main__":
+            spawn(lambda rank: print("last words", end="") or os._exit(1))
+    """)
+    assert run(*command, env={"PYTHONUNBUFFERED": "1"}, status=1).stdout == "last words"
+
+
 def test_a_progress_bar_is_drawn_as_it_goes_on_one_tagged_line(spawn, tmp_path):
     class Screen(io.StringIO):
         def flush(self):
