@@ -19,9 +19,11 @@ SBATCH = {
 VARIABLES = "lambda rank: [os.environ[n] for n in ('RANK', 'WORLD_SIZE', 'LOCAL_RANK', 'MASTER_ADDR', 'MASTER_PORT')]"
 
 
-def mpi(rank, size, local_rank, local_size):
+def mpi(rank, size, local_rank, local_size, daemon=0):
+    """The variables that Open MPI 5 sets. Version 4 adds some."""
     values = {"RANK": rank, "SIZE": size, "LOCAL_RANK": local_rank, "LOCAL_SIZE": local_size}
-    return {f"OMPI_COMM_WORLD_{name}": str(value) for name, value in values.items()}
+    server = {"PMIX_SERVER_URI2": f"prterun-node1-329@0.{daemon};tcp4://127.0.0.1:60345"}
+    return server | {f"OMPI_COMM_WORLD_{name}": str(value) for name, value in values.items()}
 
 
 def error_of(call, env):
@@ -49,7 +51,10 @@ def error_of(call, env):
         (SBATCH, ("none", 0, 1, 0, 1, 0)),
         (SBATCH | {"SLURM_STEP_ID": "4294967290"}, ("none", 0, 1, 0, 1, 0)),
         (srun(1, [1, 1]) | mpi(5, 8, 1, 4), ("mpi", 5, 8, 1, 4, 1)),
-        (mpi(2, 3, 0, 1) | {"OMPI_MCA_num_nodes": "2"}, ("mpi", 2, 3, 0, 1, 1)),
+        (mpi(2, 3, 0, 1, 1) | {"OMPI_MCA_orte_num_nodes": "2"}, ("mpi", 2, 3, 0, 1, 1)),
+        (mpi(2, 3, 0, 1, daemon=1), ("mpi", 2, 3, 0, 1, 1)),
+        (mpi(2, 4, 1, 3, daemon=1), ("mpi", 2, 4, 1, 3, 1)),
+        (mpi(2, 6, 0, 2, daemon=2), ("mpi", 2, 6, 0, 2, 1)),
         (mpi(2, 8, 0, 2) | {"OMPI_MCA_rmaps_base_mapping_policy": "node"}, ("mpi", 2, 8, 0, 2, 2)),
         (mpi(1, 4, 0, 2), ("mpi", 1, 4, 0, 2, 1)),
     ],
@@ -107,6 +112,20 @@ def test_inconsistent_variables_are_named(env, named):
 def test_one_task_per_host_fans_out(nodes, first):
     workers = answer(f"print(pb.spawn({VARIABLES}, nprocs=2))", env=srun(1, [1, 1, 1], nodes))
     assert [worker[:4] for worker in workers] == [["2", "6", "0", first], ["3", "6", "1", first]]
+
+
+@pytest.mark.parametrize(
+    ("env", "world"),
+    [
+        (mpi(8, 9, 0, 1, daemon=1), 9),  # What is left over from a host of 8 joins.
+        (mpi(2, 3, 0, 1, daemon=2), 6),
+        (mpi(2, 3, 0, 1, daemon=3), 6),  # mpirun is on a host without tasks.
+        (mpi(2, 3, 0, 1, daemon=0), 6),  # mpirun is on the last host.
+    ],
+)
+def test_a_lone_mpi_task_fans_out_only_if_every_host_has_one(env, world):
+    code = "print(pb.spawn(lambda rank: pb.world_size())[0])"
+    assert answer(code, env=env | {"MASTER_ADDR": "node1", "CPU_NUM_DEVICES": "2"}) == world
 
 
 def test_a_steps_tasks_share_a_port_that_no_other_step_has():

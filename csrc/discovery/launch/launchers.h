@@ -21,6 +21,8 @@ StatusOr<Placement> SlurmPlacement(const Host& host);
 // The first host of a list such as "node[001,007-015],host2".
 StatusOr<std::string> FirstSlurmHost(const Host& host);
 
+StatusOr<Placement> MpiPlacement(const Host& host);
+
 // False only if DetectPlacement would certainly find no launch. Allocates nothing.
 bool EnvironmentMayHoldLaunch();
 

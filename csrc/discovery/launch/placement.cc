@@ -50,35 +50,6 @@ StatusOr<Placement> OwnPlacement(const Host& host) {
   return job;
 }
 
-// Open MPI names no host index. It is worked out for ranks laid out by slot or by node.
-StatusOr<Placement> MpiPlacement(const Host& host) {
-  Placement job;
-  job.source = "mpi";
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int count,
-                               IntegerVariable(host, "OMPI_COMM_WORLD_SIZE", 1, kMaxProcesses));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int rank,
-                               IntegerVariable(host, "OMPI_COMM_WORLD_RANK", 0, count - 1));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int local_count,
-                               IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_SIZE", 1, count));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(
-      int local, IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_RANK", 0, local_count - 1));
-  job.process_index = rank;
-  job.process_count = count;
-  job.local_process_index = local;
-  job.local_process_count = local_count;
-  job.host_count = (count - 1) / local_count + 1;
-  // Only the count of hosts tells an uneven job from one with a task on each.
-  for (const char* variable : {"OMPI_MCA_orte_num_nodes", "OMPI_MCA_num_nodes"}) {
-    int hosts = ParseInteger(host.Variable(variable).value_or("")).value_or(0);
-    if (local_count < count && hosts > 1 && hosts <= count) job.host_count = hosts;
-  }
-  std::string mapping = Lower(host.Variable("OMPI_MCA_rmaps_base_mapping_policy").value_or(""));
-  bool by_slot = !StartsWith(mapping, "node") && (rank - local) % local_count == 0;
-  job.host_index =
-      by_slot ? std::min(rank / local_count, job.host_count - 1) : rank % job.host_count;
-  return job;
-}
-
 // Whether RANK and WORLD_SIZE come from a launcher that split each of the scheduler's tasks.
 // Otherwise they were inherited from outside it, or copy it.
 bool SplitsTasks(const Placement& inner, const Placement& scheduler) {
