@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from support.hosts import srun
-from support.running import COMMAND, run, together, write
+from support.running import COMMAND, python, run, together, write
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 
@@ -108,6 +108,55 @@ def test_slurm(job, tasks, argument, world, times):
     ]
     together(step)
     assert_trained(job, world, times)
+
+
+OVERLAPPING_JOB = """
+    import pathlib, sys, time
+    import pjrt_bridge as pb
+    from pjrt_bridge.integrations.torch import process_group
+    from support import training
+    from support.workers import announce, await_file
+
+    def managed(rank):
+        with process_group():
+            model = training.DistributedDataParallel(training.network())
+            return training.train(model, rank, 2)
+
+    def work(rank, launch):
+        announce(pathlib.Path(__file__).with_name(f"began-{launch}-{rank}"))
+        weights = {"plain": training.ddp, "managed": managed}[sys.argv[1]](rank)
+        if rank == 0 and launch < 2:  # As if it saved a checkpoint.
+            await_file(pathlib.Path(__file__).with_name(f"began-{launch + 1}-1"))
+            time.sleep(1)
+        return weights
+
+    if __name__ == "__main__":
+        for launch in range(3):
+            training.check(pb.spawn(work, [launch]), 1)
+            print(launch)
+"""
+
+
+@pytest.mark.parametrize("style", ["plain", "managed"])
+def test_a_host_may_launch_again_while_rank_0_still_serves_the_port(tmp_path, free_port, style):
+    command = [sys.executable, write(tmp_path / "job.py", OVERLAPPING_JOB), style]
+    step = [(command, srun(task, [1, 1], "127.0.0.1", MASTER_PORT=free_port)) for task in range(2)]
+    assert together(step) == ["0\n1\n2\n"] * 2
+
+
+def test_a_launch_that_rank_0_never_begins_meets_its_deadline(free_port):
+    code = """
+        import datetime, torch.distributed as dist
+        def work(rank):
+            dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=1))
+        if __name__ == "__main__":
+            store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), is_master=True)
+            store.set("pjrt-bridge/launch", "0")
+            pb.spawn(abs)
+            pb.spawn(work)
+    """
+    done = python(code, env=srun(1, [1, 1], "127.0.0.1", MASTER_PORT=free_port), status=1)
+    assert "Rank 0 did not begin launch 2" in done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")

@@ -21,7 +21,7 @@ from pjrt_bridge._launcher.messages import Job, Launch, LaunchDescriptors, Progr
 from pjrt_bridge._launcher.output import Output
 from pjrt_bridge._launcher.settings import Settings, idle_seconds
 from pjrt_bridge._launcher.supervisor import Supervisor
-from pjrt_bridge._launcher.torch_groups import LAUNCH_NUMBER, served_by_torchrun
+from pjrt_bridge._launcher.torch_stores import LAUNCH_NUMBER, served_by_torchrun
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 if TYPE_CHECKING:
@@ -81,7 +81,8 @@ def launch(
         shared = {name: environment.get(name) for name in POOL_VARIABLES}
         shared |= plan.shared_environment
         shared |= stack.enter_context(_rendezvous(plan, settings, environment))
-        shared |= {LAUNCH_DIRECTORY: str(directory), LAUNCH_NUMBER: str(next(_launch_numbers))}
+        shared[LAUNCH_DIRECTORY] = str(directory)
+        shared[LAUNCH_NUMBER] = str(next(_launch_numbers)) if plan.host_count > 1 else None
         # The template has nothing that differs between launches or workers, not even a stale copy.
         for name in {*shared, *plan.worker_environments[0]}:
             environment.pop(name, None)

@@ -8,57 +8,12 @@ import atexit
 import contextlib
 import ctypes
 import functools
-import importlib.util
 import os
-import sys
-from collections.abc import Mapping
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
-# How many launches the caller had made before this one. Each host of a job counts alike.
-LAUNCH_NUMBER = "PJRT_BRIDGE_LAUNCH_NUMBER"
 
-_PACKAGE = "torch.distributed"
-
-
-@functools.cache
-def keep_alive() -> None:
-    """Takes effect now if torch is imported, and otherwise when it is."""
-    if _PACKAGE in sys.modules:
-        _wrap_destroy(sys.modules[_PACKAGE])
-    else:
-        sys.meta_path.insert(0, _WhenImported())
-
-
-class _WhenImported:
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if name != _PACKAGE:
-            return None
-        sys.meta_path.remove(self)
-        spec = importlib.util.find_spec(name)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_wrap(module: ModuleType) -> None:
-                execute(module)
-                _wrap_destroy(module)
-
-            spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
-        return spec
-
-
-def served_by_torchrun(environment: Mapping[str, str] = os.environ) -> bool:
-    """Whether the job's store is torchrun's, which outlives a launch and a restart."""
-    return environment.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
-
-
-def _wrap_destroy(distributed: Any) -> None:
-    if not distributed.is_available():
-        return
+def keep_alive(distributed: Any) -> None:
     c10d = distributed.distributed_c10d
-    if served_by_torchrun():  # A group's keys follow its number.
-        c10d._world.group_count += int(os.environ.get(LAUNCH_NUMBER, 0)) * 10**5
     destroy = c10d.destroy_process_group
 
     @functools.wraps(destroy)

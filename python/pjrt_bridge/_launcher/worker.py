@@ -22,7 +22,7 @@ from pjrt_bridge._launcher import (
     main_module,
     pickling,
     processes,
-    torch_groups,
+    torch_patches,
 )
 from pjrt_bridge._launcher.channel import Channel, memory_file, read_and_close
 from pjrt_bridge._launcher.messages import (
@@ -104,7 +104,7 @@ class _Worker:
         _write_line_by_line(order.shared_streams)
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         multiprocessing.current_process()._config["tempdir"] = str(order.directory)  # type: ignore[attr-defined]
-        torch_groups.keep_alive()
+        torch_patches.install()
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
 
