@@ -11,10 +11,9 @@ import select
 import shutil
 import signal
 
-from pjrt_bridge._launcher import processes, worker
+from pjrt_bridge._launcher import job_signals, processes, worker
 from pjrt_bridge._launcher.channel import Channel
 from pjrt_bridge._launcher.messages import (
-    STACK_SIGNAL,
     Broken,
     Exited,
     Launch,
@@ -30,15 +29,6 @@ from pjrt_bridge._launcher.messages import (
 # that it forked has a copy.
 POLL_SECONDS = 0.25
 
-# A scheduler sends these to every process of a job. They are meant for the caller and the workers.
-_JOB_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-
-
-def ignore_job_signals() -> None:
-    for number in (*_JOB_SIGNALS, STACK_SIGNAL):
-        signal.signal(number, signal.SIG_IGN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-
 
 class Keeper:
     def __init__(
@@ -49,6 +39,7 @@ class Keeper:
         self._given = given
         self._payloads = payloads
         self._children = processes.ChildWatch()
+        self._witness = job_signals.Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
 
     def run(self, caller_pid: int) -> None:
@@ -59,6 +50,7 @@ class Keeper:
             self._launch.directory.mkdir(mode=0o700)
             for local_rank in range(len(self._launch.worker_environments)):
                 self._start(local_rank)
+            self._witness.watch()  # Only now, since an earlier signal may have missed a worker.
             while processes.is_alive(caller_pid) and self._serve():
                 pass
         except OSError as error:
@@ -70,10 +62,9 @@ class Keeper:
 
     def _start(self, local_rank: int) -> None:
         pipes = {target: os.pipe() for target in self._launch.relayed}
-        # Blocked until the worker has its own dispositions, so that it ignores none by inheritance.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _JOB_SIGNALS)
-        pid = processes.fork(functools.partial(self._become_worker, local_rank, pipes, os.getpid()))
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        become_worker = functools.partial(self._become_worker, local_rank, pipes, os.getpid())
+        with job_signals.held():
+            pid = processes.fork(become_worker)
         self._workers[pid] = local_rank
         self._control.send(Started(local_rank, pid), [read for read, _ in pipes.values()])
         for ends in pipes.values():
@@ -94,7 +85,7 @@ class Keeper:
         for descriptor in (given.directory, given.stderr, *sum(pipes.values(), ())):
             os.close(descriptor)
         os.setpgid(0, 0)
-        _restore_signals()
+        job_signals.restore()
         order = worker.Order(
             self._launch.job,
             local_rank,
@@ -126,7 +117,9 @@ class Keeper:
                 processes.send_signal(processes.descendants(), command)
             elif isinstance(command, int):
                 self._control.send(PassedOn(command))
-                self._signal([*self._workers], command)
+                # A signal sent by name, as by pkill, may reach the keeper but not a program.
+                if isinstance(self._launch.job, ProgramJob) or not self._witness.saw(command):
+                    self._signal([*self._workers], command)
             else:
                 return False
         for pid, exit_code in self._children.reap().items():
@@ -143,10 +136,3 @@ class Keeper:
             ):
                 processes.send_signal([pid], number)
         processes.send_signal(pids, signal.SIGCONT)  # A stopped worker would never act on it.
-
-
-def _restore_signals() -> None:
-    for number in _JOB_SIGNALS:
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    signal.signal(signal.SIGINT, signal.default_int_handler)

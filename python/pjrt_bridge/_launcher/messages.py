@@ -109,7 +109,7 @@ class Exited:
 
 @dataclass
 class PassedOn:
-    """The keeper is about to pass on a signal that the caller got."""
+    """The workers have got, or are about to get, a signal that the caller got."""
 
     number: int
 

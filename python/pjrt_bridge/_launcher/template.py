@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import keeper, leaving, processes
+from pjrt_bridge._launcher import job_signals, keeper, leaving, processes
 from pjrt_bridge._launcher.channel import Channel
 from pjrt_bridge._launcher.messages import (
     Accepted,
@@ -31,7 +31,7 @@ def main() -> None:
     """Serves the caller on standard input until it hangs up, dies or leaves this process idle."""
     caller = Channel(os.dup(0))
     _silence(0)
-    keeper.ignore_job_signals()
+    job_signals.ignore()
     order, _ = caller.receive()
     finalizers = []
     if isinstance(order, TemplateOrder):
@@ -113,7 +113,7 @@ class _Template:
         )
         self._files = [file for file in files if isinstance(file, str)]
         self._stamps = _stamps(self._files)
-        keeper.ignore_job_signals()  # A preload may have set handlers.
+        job_signals.ignore()  # A preload may have set handlers.
         self._children = processes.ChildWatch()
 
     def serve(self) -> None:

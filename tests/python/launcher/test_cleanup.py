@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import re
 import signal
+import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -133,6 +136,41 @@ def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
         assert caller.returncode == -number
     else:
         assert f"was killed by {number.name}" in errors
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+@pytest.mark.parametrize("sent_to", ["the whole job", "the caller, long after the keeper"])
+def test_a_worker_gets_a_signal_once(script, tmp_path, number, sent_to):
+    command = script(f"""
+        def work(rank):
+            signal.pthread_sigmask(signal.SIG_BLOCK, [{number}, signal.SIGUSR2])
+            announce(HERE / "ready", os.getppid(), os.getpid())
+            assert signal.sigtimedwait([{number}], 60)
+            announce(HERE / "heard")
+            assert signal.sigtimedwait([signal.SIGUSR2], 60)
+            (HERE / "pending").write_text(str(signal.sigpending()))
+        if __name__ == "__main__":
+            spawn(work)
+    """)
+    with background(*command) as caller:
+        keeper, worker = announced(tmp_path / "ready")
+        wait_until(lambda: catches(keeper, number))
+        if sent_to == "the whole job":
+            os.kill(worker, number)
+            announced(tmp_path / "heard")
+        os.kill(keeper, number)
+        time.sleep(0 if sent_to == "the whole job" else 2)
+        caller.send_signal(number)
+        announced(tmp_path / "heard")
+        time.sleep(0.5)
+        caller.send_signal(signal.SIGUSR2)
+        _, errors = caller.communicate(timeout=DEADLINE)
+    assert (tmp_path / "pending").read_text() == "set()", errors
+
+
+def catches(pid, number):
+    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return int(caught, 16) >> (number - 1) & 1
 
 
 def test_after_sigterm_a_saving_thread_finishes_and_a_failed_save_is_shown(script, tmp_path):

@@ -1,0 +1,69 @@
+"""The signals that a scheduler sends to every process of a job.
+
+They are meant for the caller and the workers, so the template and the keeper never act on them.
+"""
+
+import contextlib
+import math
+import signal
+import time
+from collections.abc import Iterator
+
+from pjrt_bridge._launcher.messages import STACK_SIGNAL
+
+_PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_ALL = (signal.SIGHUP, signal.SIGINT, *_PASSED_ON)
+
+# How far from the caller's report of a signal the keeper's own copy counts as the same one.
+_SECONDS_BEFORE = 1.0
+_SECONDS_AFTER = 0.25
+
+
+def ignore() -> None:
+    for number in (*_ALL, STACK_SIGNAL):
+        signal.signal(number, signal.SIG_IGN)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+@contextlib.contextmanager
+def held() -> Iterator[None]:
+    """For forking a worker, so that it ignores none before it has called `restore`."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _ALL)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def restore() -> None:
+    for number in _ALL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+class Witness:
+    """Tells a signal sent to the whole job from one sent to the caller: the keeper gets it too.
+
+    Passing on the first kind would run a worker's handler twice, and so begin a checkpoint inside
+    a checkpoint on some ranks.
+    """
+
+    def __init__(self) -> None:
+        self._seen_at: dict[int, float] = {}
+
+    def watch(self) -> None:
+        for number in _PASSED_ON:
+            signal.signal(number, self._note)
+
+    def _note(self, number: int, frame: object) -> None:
+        self._seen_at[number] = time.monotonic()
+
+    def saw(self, number: int) -> bool:
+        """Waits briefly, since a scheduler signals one process after another."""
+        reported_at = time.monotonic()
+        while self._seen_at.pop(number, -math.inf) < reported_at - _SECONDS_BEFORE:
+            if time.monotonic() > reported_at + _SECONDS_AFTER:
+                return False
+            time.sleep(0.005)
+        return True
