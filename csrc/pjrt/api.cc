@@ -32,6 +32,11 @@ Status MissingFunction(const PJRT_Api* api, const char* name) {
                 "Upgrade the plugin.");
 }
 
+Status EscapedException(const char* name, const std::exception& exception) {
+  return Status(StatusCode::kInternal, StrCat("The plugin's ", name, " threw: ", exception.what()),
+                "Report this to the plugin's makers.");
+}
+
 Status Await(const PJRT_Api* api, PJRT_Event* event) {
   if (event == nullptr) return OkStatus();
   PJRT_ARGS(PJRT_Event_Await, await);

@@ -3,6 +3,7 @@
 #include <pjrt_c_api.h>
 
 #include <cstddef>
+#include <exception>
 #include <vector>
 
 #include "base/fork_guard.h"
@@ -25,6 +26,7 @@ namespace pjrt_bridge::internal {
 Status TakeError(const PJRT_Api* api, PJRT_Error* error);
 
 Status MissingFunction(const PJRT_Api* api, const char* name);
+Status EscapedException(const char* name, const std::exception& exception);
 
 // The one way into a plugin: never from a forked child, and never past the end of its table.
 template <typename Args>
@@ -34,7 +36,11 @@ Status Call(const PJRT_Api* api, const char* name, size_t offset,
   if (offset + sizeof(void*) > api->struct_size || api->*slot == nullptr) {
     return MissingFunction(api, name);
   }
-  return TakeError(api, (api->*slot)(&args));
+  try {
+    return TakeError(api, (api->*slot)(&args));
+  } catch (const std::exception& exception) {  // XLA lets some through its C API.
+    return EscapedException(name, exception);
+  }
 }
 
 // Waits for `event` and destroys it.

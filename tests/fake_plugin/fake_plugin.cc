@@ -1,7 +1,7 @@
 // A PJRT plugin that makes clients and devices, and computes nothing.
 //
-// FAKE_PLUGIN_FAULT injects one of: major, old, short, initialize, client, crash, hang, gate.
-// With "gate", a client is made only once the file FAKE_PLUGIN_GATE exists; FAKE_PLUGIN_GATE
+// FAKE_PLUGIN_FAULT injects one of: major, old, short, initialize, client, throw, crash, hang,
+// gate. With "gate", a client is made only once the file FAKE_PLUGIN_GATE exists; FAKE_PLUGIN_GATE
 // + ".waiting" shows that it is waiting. Each device's attributes are the client's options, the
 // TPU_ variables at its creation, and "serial", which counts the clients made.
 #include <pjrt_c_api.h>
@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <deque>
 #include <fstream>
+#include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
@@ -137,6 +138,7 @@ PJRT_Error* Exchange(PJRT_Client_Create_Args* args, int node, std::vector<int>& 
 }
 
 PJRT_Error* InjectFault() {
+  if (Fault("throw")) throw std::runtime_error("the fake is upset");
   if (Fault("crash")) {
     std::fprintf(stderr, "fake plugin: about to crash; token %s\n", Variable("HF_TOKEN").c_str());
     std::raise(SIGSEGV);

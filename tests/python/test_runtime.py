@@ -98,6 +98,7 @@ def test_cpu_init_is_silent_and_exit_with_a_live_client_is_clean():
         ("dependency", "FAILED_PRECONDITION", "needs libgone.so"),
         ("symbol", "FAILED_PRECONDITION", "no GetPjrtApi"),
         ("major", "FAILED_PRECONDITION", "version 1."),
+        ("throw", "INTERNAL", "PJRT_Client_Create threw: the fake is upset"),
         ("old", "FAILED_PRECONDITION", "version 0.40"),
         ("short", "FAILED_PRECONDITION", "too short"),
         ("initialize", "INTERNAL", "the fake is cold"),
