@@ -1,3 +1,5 @@
+import base64
+
 import ml_dtypes
 import numpy as np
 import psutil
@@ -25,6 +27,13 @@ ALL_REDUCE = """func.func @main(%x: tensor<2xf32>) -> (tensor<2xf32>, tensor<ui3
   %id = stablehlo.replica_id : tensor<ui32>
   return %sum, %id : tensor<2xf32>, tensor<ui32>
 }"""
+# x * x on three floats, from stablehlo.serialize_portable_artifact_str(text, "1.0.0").
+SQUARE_BYTECODE = base64.b64decode(
+    "TUzvUg1TdGFibGVITE9fdjEuMC4wAAEZBQEFCQEDCwMHDxMXAysVBwENCxMTExMTAwkLCwsLAwcT"
+    "FwcCUQUNFwEBARcBAwMXAQMjFwEFERcBBwcDASMDHQ8dESkDDQURAwEDAQkETQUBUAMBBwQ9AwEF"
+    "A1AFAwcEKQMFCwMDBwAFBgkDAQUBAQcECwMDBgMBBQEAiRMDCwUVGREPCxFidWlsdGluAHZobG8A"
+    "bW9kdWxlAGZ1bmNfdjEAbXVsdGlwbHlfdjEAcmV0dXJuX3YxAC0AbWFpbgAACBUFBQEBCw0PDRET"
+)
 PAIR = np.array([1, 2], np.float32)
 
 
@@ -137,6 +146,14 @@ def test_all_reduce(count):
 def test_a_bad_program_is_an_error(client, program, words):
     with pytest.raises(pb.Error, match=words):
         client.compile(program)
+
+
+def test_bytecode_runs_and_a_truncated_copy_is_an_error(client):
+    square = client.compile(SQUARE_BYTECODE)
+    assert square(np.array([1, 2, 3], np.float32))[0].numpy().tolist() == [1, 4, 9]
+    for size in range(len(SQUARE_BYTECODE)):
+        with pytest.raises(pb.Error, match="Cannot compile"):
+            client.compile(SQUARE_BYTECODE[:size])
 
 
 def test_a_helper_may_be_called_twice(client):
