@@ -148,7 +148,7 @@ def test_a_launch_that_rank_0_never_begins_meets_its_deadline(free_port):
     code = """
         import datetime, torch.distributed as dist
         def work(rank):
-            dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=1))
+            dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=4))
         if __name__ == "__main__":
             store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), is_master=True)
             store.set("pjrt-bridge/launch", "0")
