@@ -1,5 +1,6 @@
 """TPU discovery, meshes and clients, on described hosts and the fake plugin."""
 
+import collections
 import http.server
 import os
 import threading
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pjrt_bridge as pb
+from pjrt_bridge._launcher import ports
 from support.hosts import srun
 from support.running import answer
 
@@ -133,7 +135,8 @@ def test_workers_run_a_replica_per_device(host, setenv, generation):
 
 
 @pytest.mark.parametrize("shape", [{"TPU_HOST_BOUNDS": "1,1,4"}, {"TPU_TOPOLOGY": "2x2x4"}])
-def test_the_hosts_of_a_slice_form_one_world(host, setenv, shape):
+def test_the_hosts_of_a_slice_form_one_world(host, setenv, monkeypatch, shape):
+    monkeypatch.setattr(ports, "_turns", collections.Counter())  # As at a job's first launch.
     host.tpus("v4", 4)
     setenv(**SLICE, **shape)
     workers = pb.spawn(lambda rank: {**os.environ, "rank": rank, "world": pb.world_size()})
@@ -141,11 +144,10 @@ def test_the_hosts_of_a_slice_form_one_world(host, setenv, shape):
     assert column(workers, "CLOUD_TPU_TASK_ID") == ["8", "9", "10", "11"]
     assert column(workers, "TPU_PROCESS_PORT") == ["8476", "8477", "8478", "8479"]
     expected = {
-        "world": 16, "TPU_PROCESS_BOUNDS": "2,2,4", "MASTER_ADDR": "a",
+        "world": 16, "TPU_PROCESS_BOUNDS": "2,2,4", "MASTER_ADDR": "a", "MASTER_PORT": "29500",
         "TPU_PROCESS_ADDRESSES": ",".join(f"{h}:{p}" for h in "abcd" for p in range(8476, 8480)),
     }  # fmt: skip
     assert workers[3].items() >= expected.items()
-    assert workers[3]["MASTER_PORT"] in ("29500", "29750")  # By this process's launches so far.
     assert column(environments(2), "WORLD_SIZE") == ["2", "2"]
 
 
