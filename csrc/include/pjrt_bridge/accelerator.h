@@ -25,6 +25,8 @@ struct Availability {
   std::optional<std::string> plugin;
   std::optional<std::string> problem;
   std::optional<std::string> hint;
+  // The user hid every device on purpose, as with an empty mask, so "auto" passes over it quietly.
+  bool hidden_by_choice = false;
 };
 
 // The devices that a request comes to on one host, and the processes that they make.
