@@ -44,18 +44,38 @@ def test_generations(host, generation, chips, devices, processes):
     )
 
 
-def test_a_short_count_says_why(host, setenv):
+def test_a_chip_of_an_unknown_generation_is_listed_but_unusable(host):
     host.pci("0000:00:1f.0", vendor="0x1ae0", device="0x0083")
-    assert "unknown generation" in tpu().problem
+    assert tpu().chips == (pb.Chip("TPU with PCI id 0x0083", "0000:00:1f.0"),)
+    assert (tpu().device_count, "unknown generation" in tpu().problem) == (0, True)
+
+
+def test_a_short_count_says_why(host):
     host.tpus("v5e", 4)
     (host.root / "dev/vfio/10").unlink()
     assert (tpu().device_count, "/dev/vfio/10 is missing" in tpu().problem) == (3, True)
-    (host.root / "dev/vfio/8").chmod(0)
-    setenv(TPU_VISIBLE_CHIPS="0")
-    assert (tpu().device_count, "no permission to open /dev/vfio/8" in tpu().problem) == (0, True)
-    for mask in ("1,1", "4", "x"):
-        setenv(TPU_VISIBLE_CHIPS=mask)
-        assert (tpu().device_count, "TPU_VISIBLE_CHIPS" in tpu().problem) == (0, True)
+    (host.root / "dev/vfio/10").touch(0)
+    assert (tpu().device_count, "no permission to open /dev/vfio/10" in tpu().problem) == (3, True)
+
+
+@pytest.mark.parametrize(
+    ("generation", "variable", "mask", "count"),
+    [
+        ("v5e", "TPU_VISIBLE_CHIPS", "1,1", 0),
+        ("v5e", "TPU_VISIBLE_CHIPS", "4", 0),
+        ("v5e", "TPU_VISIBLE_CHIPS", "x", 0),
+        ("v5e", "TPU_VISIBLE_CHIPS", "0,-1", 0),
+        ("v5e", "TPU_VISIBLE_DEVICES", "3", 1),
+        ("v5e", "TPU_VISIBLE_DEVICE_PATHS", "/dev/vfio/8", 1),
+        ("v5e", "TPU_VISIBLE_DEVICE_PATHS", "/dev/vfio/7", 0),
+        ("7x", "TPU_VISIBLE_CHIPS", "2,3,4,5", 0),
+        ("7x", "TPU_VISIBLE_DEVICE_PATHS", "/dev/vfio/8", 2),
+    ],
+)
+def test_a_mask_that_leaves_too_few_is_named(host, setenv, generation, variable, mask, count):
+    host.tpus(generation, 4)
+    setenv(**{variable: mask})
+    assert (tpu().device_count, f"{variable}={mask}" in tpu().problem) == (count, True)
 
 
 def test_workers_get_the_chips_behind_any_mask(host, setenv):
@@ -90,6 +110,7 @@ def test_workers_get_the_chips_behind_any_mask(host, setenv):
         ("v6e", 8, "auto", 4, "1,2,1", "2,2,1", ["0,1,2,3", "4,5,6,7"]),
         ("7x", 4, "auto", None, "2,2,1,2", "1,1,1,1", [*"01234567"]),
         ("7x", 4, 2, None, "1,1,1,2", "1,1,1,1", ["0", "1"]),
+        ("7x", 4, "auto", 4, "2,1,1", "1,2,1", ["0,1", "2,3"]),
     ],
 )
 def test_meshes(host, generation, chips, devices, per_process, processes, per_process_chips, masks):
@@ -149,6 +170,23 @@ def test_the_hosts_of_a_slice_form_one_world(host, setenv, monkeypatch, shape):
     }  # fmt: skip
     assert workers[3].items() >= expected.items()
     assert column(environments(2), "WORLD_SIZE") == ["2", "2"]
+
+
+def test_the_hosts_of_a_slice_agree_on_ports_whatever_their_masks(host, setenv):
+    host.tpus("v4", 4)
+    setenv(**SLICE, TPU_HOST_BOUNDS="1,1,4", TPU_VISIBLE_CHIPS="3,1,2,0")
+    assert column(environments(), "TPU_PROCESS_PORT") == ["8476", "8477", "8478", "8479"]
+
+
+def test_a_multislice_job_is_refused(host, setenv):
+    host.tpus("v4", 4)
+    setenv(**SLICE, TPU_HOST_BOUNDS="1,1,4", MEGASCALE_NUM_SLICES=2)
+    for use in (environments, lambda: environments(2), lambda: pb.init("tpu", 2)):
+        with pytest.raises(pb.FailedPreconditionError, match="multislice") as caught:
+            use()
+        assert "MEGASCALE_NUM_SLICES=1" in caught.value.hint
+    setenv(MEGASCALE_NUM_SLICES=1)
+    assert column(environments(), "WORLD_SIZE") == ["16"] * 4
 
 
 @pytest.mark.parametrize(
@@ -261,12 +299,20 @@ def test_metadata_that_names_no_hosts_of_a_slice_is_an_error(metadata):
         environments()
 
 
+def test_a_multislice_job_that_only_metadata_marks_is_refused(metadata, setenv):
+    metadata.texts["tpu-env"] += "MEGASCALE_NUM_SLICES: '2'\n"
+    with pytest.raises(pb.FailedPreconditionError, match="multislice"):
+        environments()
+    setenv(MEGASCALE_NUM_SLICES=1)
+    assert column(environments(), "WORLD_SIZE") == ["8"] * 4
+
+
 def test_a_busy_chip_names_its_holder(host):
     host.tpus("v5e", 4).holder(4242, "/dev/vfio/9", "python", "train.py", "--token=s3cret")
     for use in (pb.init, lambda: pb.spawn(abs)):
         with pytest.raises(pb.UnavailableError, match=r"process 4242 \(python train.py\)"):
             use()
-    assert pb.spawn(abs, devices=[2, 3]) == [0, 1]
+    assert pb.spawn(abs, devices=[0, 1]) == [0, 1]  # /dev/vfio/10 and /dev/vfio/11.
 
 
 def test_spawn_refuses_a_tpu_that_its_caller_holds(host):

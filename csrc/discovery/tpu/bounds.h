@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "pjrt_bridge/host.h"
 
 namespace pjrt_bridge::internal {
 
@@ -46,5 +47,21 @@ struct Bounds {
     return (quotient * part).axes == axes ? std::optional(quotient) : std::nullopt;
   }
 };
+
+// libtpu's names for the grid of one process's chips, and for the grid of processes. It obeys the
+// first that is set.
+using BoundsNames = std::array<const char*, 3>;
+inline constexpr BoundsNames kChipBoundsNames = {
+    "TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS", "CHIPS_PER_HOST_BOUNDS"};
+inline constexpr BoundsNames kProcessBoundsNames = {"TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS",
+                                                    "HOST_BOUNDS"};
+
+// The text that libtpu would obey; empty if there is none.
+inline std::string BoundsInForce(const Host& host, const BoundsNames& names) {
+  for (const char* name : names) {
+    if (auto text = host.Variable(name)) return *text;
+  }
+  return "";
+}
 
 }  // namespace pjrt_bridge::internal

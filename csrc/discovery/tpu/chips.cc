@@ -1,9 +1,12 @@
 #include "discovery/tpu/chips.h"
 
+#include <unistd.h>
+
 #include <filesystem>
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "discovery/tpu/mask.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -27,8 +30,10 @@ const TpuGeneration* GenerationOf(const std::string& device_id, const std::strin
   return nullptr;
 }
 
-// A node for each PCI function, in the mask's order: /dev/accelN, or else by ascending VFIO group.
-std::vector<std::string> NodesOf(const Host& host, const std::vector<std::string>& functions) {
+// A node for each PCI function, in libtpu's order: by name, as text, so that /dev/vfio/10 comes
+// before /dev/vfio/2. Where a chip has several functions it keeps the order of the bus.
+std::vector<std::string> NodesOf(const Host& host, const TpuGeneration& generation,
+                                 const std::vector<std::string>& functions) {
   std::vector<std::string> accel_nodes;
   for (size_t index = 0; index < functions.size(); ++index) {
     accel_nodes.push_back(StrCat("/dev/accel", index));
@@ -36,15 +41,13 @@ std::vector<std::string> NodesOf(const Host& host, const std::vector<std::string
   auto exists = [&host](const std::string& node) { return host.Exists(node); };
   if (std::any_of(accel_nodes.begin(), accel_nodes.end(), exists)) return accel_nodes;
 
-  std::vector<int> groups;
-  for (const std::string& directory : functions) {
-    std::filesystem::path link = host.ReadLink(directory + "/iommu_group");
-    if (auto group = ParseInteger(link.filename().string())) groups.push_back(*group);
-  }
-  if (groups.size() < functions.size()) return accel_nodes;
-  std::sort(groups.begin(), groups.end());
   std::vector<std::string> nodes;
-  for (int group : groups) nodes.push_back(StrCat("/dev/vfio/", group));
+  for (const std::string& directory : functions) {
+    std::string group = std::filesystem::path(host.ReadLink(directory + "/iommu_group")).filename();
+    if (!IsDigits(group)) return accel_nodes;
+    nodes.push_back("/dev/vfio/" + group);
+  }
+  if (generation.units_per_chip == 1) std::sort(nodes.begin(), nodes.end());
   return nodes;
 }
 
@@ -58,26 +61,49 @@ Status NodeProblem(const Host& host, const std::string& node) {
                        "Give this user read and write access to the node.");
 }
 
-// The unit indices that the mask leaves. An entry is a chip, except that in a process whose bounds
-// have a fourth axis, as a 7x worker's do, it is a unit.
-StatusOr<std::vector<int>> MaskedUnits(const Host& host, const TpuInventory& tpus,
-                                       const std::string& variable) {
-  std::string mask = *host.Variable(variable);
-  bool per_unit = SplitList(host.Variable("TPU_CHIPS_PER_PROCESS_BOUNDS").value_or("")).size() == 4;
-  int width = per_unit ? 1 : tpus.generation->units_per_chip;
-  int limit = tpus.unit_count / width;
-  std::vector<int> units;
-  for (const std::string& entry : SplitList(mask)) {
-    int index = ParseInteger(entry).value_or(-1);
-    if (index < 0 || index >= limit || Contains(units, index * width)) {
-      return InvalidArgumentError(
-          StrCat(variable, "=", mask, " cannot be used: ", Quoted(entry),
-                 " is repeated or names no chip of this host."),
-          StrCat("List distinct numbers from 0 to ", limit - 1, ", or unset ", variable, "."));
+// libtpu gives such a node a number, though it cannot use it.
+bool IsReadOnly(const Host& host, const std::string& node) {
+  std::string file = host.Locate(node);
+  return access(file.c_str(), R_OK) == 0 && access(file.c_str(), W_OK) != 0;
+}
+
+// The units that libtpu can see, numbered as it numbers them.
+std::vector<TpuUnit> ListedUnits(const Host& host, const TpuGeneration& generation,
+                                 const std::vector<std::string>& nodes) {
+  std::vector<TpuUnit> units;
+  int chip_count = 0;
+  std::optional<int> chip_index;
+  for (int position : Iota(nodes.size())) {
+    bool listed = host.MayOpen(nodes[position]) || IsReadOnly(host, nodes[position]);
+    if (position % generation.units_per_chip == 0) {
+      chip_index = listed ? std::optional(chip_count++) : std::nullopt;
     }
-    for (int unit : Iota(width, index * width)) units.push_back(unit);
+    if (listed) units.push_back({nodes[position], position, int(units.size()), chip_index});
   }
   return units;
+}
+
+// Fills in `visible` and `problem`.
+void FindVisible(const Host& host, const std::vector<std::string>& nodes, TpuInventory& tpus) {
+  tpus.problem = OkStatus();
+  for (const std::string& node : nodes) {
+    if (tpus.problem.ok()) tpus.problem = NodeProblem(host, node);
+  }
+  std::vector<TpuUnit> listed = ListedUnits(host, *tpus.generation, nodes);
+  if (listed.empty()) return;
+  StatusOr<MaskedUnits> masked = ApplyMask(host, *tpus.generation, listed);
+  if (!masked.ok()) {
+    tpus.problem = masked.status();
+    return;
+  }
+  if (!masked->shortfall.ok()) tpus.problem = masked->shortfall;
+  for (const TpuUnit& unit : masked->units) {
+    if (Status problem = NodeProblem(host, unit.node); problem.ok()) {
+      tpus.visible.push_back(unit);
+    } else {
+      tpus.problem = problem;
+    }
+  }
 }
 
 }  // namespace
@@ -96,11 +122,13 @@ TpuInventory FindTpus(const Host& host) {
   TpuInventory tpus;
   tpus.problem = NotFoundError("This host has no TPU.");
   std::vector<std::string> functions;
+  std::vector<Chip> unknown_chips;
   for (const std::string& address : host.List("/sys/bus/pci/devices")) {
     std::string directory = "/sys/bus/pci/devices/" + address;
     if (host.Read(directory + "/vendor") != kGoogle) continue;
     std::string device_id = host.Read(directory + "/device");
     if (Contains(kUnknownDeviceIds, device_id)) {
+      unknown_chips.push_back({StrCat("TPU with PCI id ", device_id), address});
       tpus.problem = NotFoundError(
           StrCat("The TPU at ", address, " (PCI id ", device_id, ") is of an unknown generation."),
           "Upgrade pjrt-bridge, or add the hardware with register_accelerator.");
@@ -115,34 +143,12 @@ TpuInventory FindTpus(const Host& host) {
                            slot(tpus.chips.back().address) == slot(address);
     if (!second_function) tpus.chips.push_back({StrCat("TPU ", generation->name), address});
   }
-  if (tpus.generation == nullptr) return tpus;
-
-  tpus.problem = OkStatus();
+  if (tpus.generation == nullptr) {
+    tpus.chips = unknown_chips;
+    return tpus;
+  }
   tpus.unit_count = functions.size();
-  std::vector<int> wanted = Iota(functions.size());
-  std::string variable = host.Variable(kTpuMask) ? kTpuMask : "TPU_VISIBLE_DEVICES";
-  if (auto mask = host.Variable(variable)) {
-    StatusOr<std::vector<int>> masked = MaskedUnits(host, tpus, variable);
-    tpus.problem = masked.status();
-    if (!masked.ok()) return tpus;
-    wanted = *masked;
-    if (wanted.size() < functions.size()) {
-      int width = tpus.generation->devices_per_unit;
-      tpus.problem =
-          NotFoundError(StrCat("Of ", functions.size() * width, " TPU devices, ", variable, "=",
-                               *mask, " leaves ", wanted.size() * width, "."),
-                        StrCat("To use others, change or unset ", variable, "."));
-    }
-  }
-  std::vector<std::string> nodes = NodesOf(host, functions);
-  for (int index : wanted) {
-    Status problem = NodeProblem(host, nodes[index]);
-    if (problem.ok()) {
-      tpus.visible.push_back({index, nodes[index]});
-    } else {
-      tpus.problem = problem;
-    }
-  }
+  FindVisible(host, NodesOf(host, *tpus.generation, functions), tpus);
   return tpus;
 }
 

@@ -4,8 +4,6 @@
 
 namespace pjrt_bridge::internal {
 
-inline constexpr char kTpuMask[] = "TPU_VISIBLE_CHIPS";
-
 // A "unit" is one PCI function: the least that a process can own. It is a whole chip, except on 7x.
 struct TpuGeneration {
   const char* name;
@@ -16,15 +14,19 @@ struct TpuGeneration {
   bool planar;  // Its slices are two-dimensional, so a host count fixes their shape.
 };
 
+// libtpu numbers only the units whose nodes it can read, so a container's first is always 0.
 struct TpuUnit {
-  int index;  // As the mask counts it.
   std::string node;
+  int position;  // Among all the host's units, in libtpu's order.
+  int index;     // Among those that libtpu can see.
+  // The same for its chip, which libtpu sees only if it sees the chip's first unit.
+  std::optional<int> chip_index;
 };
 
 struct TpuInventory {
-  const TpuGeneration* generation = nullptr;  // Null if there is no chip.
+  const TpuGeneration* generation = nullptr;  // Null if there is no chip of a known one.
   std::vector<Chip> chips;
-  int unit_count = 0;            // Before the mask.
+  int unit_count = 0;            // On the bus.
   std::vector<TpuUnit> visible;  // Usable, after the mask, in its order.
   Status problem;                // Why `visible` is empty or short.
 

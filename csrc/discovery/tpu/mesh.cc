@@ -1,6 +1,7 @@
 #include "discovery/tpu/mesh.h"
 
 #include "base/lists.h"
+#include "discovery/tpu/mask.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -23,22 +24,17 @@ std::optional<Block> BlockOf(int devices, const TpuGeneration& generation) {
   return Block{*chips, units_per_chip};
 }
 
-// Where a chip has several units, bounds gain a fourth axis that counts them.
-std::string BoundsText(const Bounds& chips, int units, const TpuGeneration& generation) {
-  return StrCat(chips.ToString(), generation.units_per_chip > 1 ? StrCat(",", units) : "");
-}
-
-std::vector<int> IndicesOf(const std::vector<TpuUnit>& units) {
-  std::vector<int> indices;
-  for (const TpuUnit& unit : units) indices.push_back(unit.index);
-  return indices;
+std::vector<int> PositionsOf(const std::vector<TpuUnit>& units) {
+  std::vector<int> positions;
+  for (const TpuUnit& unit : units) positions.push_back(unit.position);
+  return positions;
 }
 
 // Whether `devices` is a block's worth that leaves no part of a unit or chip to another process.
 bool IsWholeBlock(const TpuInventory& tpus, const std::vector<int>& devices) {
   const TpuGeneration& generation = *tpus.generation;
   std::optional<Block> block = BlockOf(devices.size(), generation);
-  std::vector<int> units = IndicesOf(tpus.UnitsOf(devices));
+  std::vector<int> units = PositionsOf(tpus.UnitsOf(devices));
   if (!block || units.size() * generation.devices_per_unit != devices.size()) return false;
   return block->units_per_chip == 1 || std::all_of(units.begin(), units.end(), [&](int unit) {
            return Contains(units, unit ^ 1);
@@ -49,6 +45,16 @@ bool IsWholeBlock(const TpuInventory& tpus, const std::vector<int>& devices) {
 bool IsAligned(const std::vector<int>& units) {
   auto [least, most] = std::minmax_element(units.begin(), units.end());
   return *least / units.size() == *most / units.size();
+}
+
+// A slice's links that close its grid into a torus lead to other hosts. These are set, not
+// removed, or libtpu would take the slice's values from cloud metadata.
+EnvironmentChanges NoTorus() {
+  return {{"TPU_TOPOLOGY_WRAP", "false,false,false"},
+          {"WRAP", "false,false,false"},
+          {"TPU_TOPOLOGY_ALT", "false"},
+          {"ALT", "false"},
+          {"ENABLE_ICI_RESILIENCY", "false"}};
 }
 
 }  // namespace
@@ -84,7 +90,7 @@ StatusOr<WorkerLayout> LayOutSubset(const TpuInventory& tpus, const Selection& s
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckTpuSubset(tpus, selection));
   TpuSlice alone;
   alone.chips_per_host = BlockOf(selection.devices.size(), *tpus.generation)->chips;
-  std::vector<int> units = IndicesOf(tpus.UnitsOf(selection.devices));
+  std::vector<int> units = PositionsOf(tpus.UnitsOf(selection.devices));
   if (!IsAligned(units)) {
     alone.warnings.push_back(StrCat("TPU chips ", Join(units, ", "), " may not be wired to each ",
                                     "other. Neighbours such as 0, 1 or 2, 3 are."));
@@ -112,30 +118,32 @@ StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& se
   layout.warnings = slice.warnings;
   std::vector<int> ports;
   for (int local = 0; local < selection.process_count; ++local) {
-    std::vector<int> units = IndicesOf(tpus.UnitsOf(selection.Share(local)));
-    // By chip, so that launches on different chips of one host do not collide.
-    ports.push_back(kFirstPort + units[0]);
-    layout.workers.push_back(
-        {{{kTpuMask, Join(units)},
-          {"CLOUD_TPU_TASK_ID", StrCat(slice.host_index * selection.process_count + local)},
-          {"TPU_PROCESS_PORT", StrCat(ports.back())}},
-         Iota(selection.devices_per_process)});
+    std::vector<TpuUnit> units = tpus.UnitsOf(selection.Share(local));
+    // On one host ports go by chip, so that launches on different chips do not collide. In a slice
+    // they go by rank, since each host must know the others' ports without knowing their masks.
+    ports.push_back(kFirstPort + (slice.hosts.size() == 1 ? units[0].position : local));
+    EnvironmentChanges environment = MaskFor(units);
+    environment["CLOUD_TPU_TASK_ID"] = StrCat(slice.host_index * selection.process_count + local);
+    environment["TPU_PROCESS_PORT"] = StrCat(ports.back());
+    layout.workers.push_back({environment, Iota(selection.devices_per_process)});
   }
   std::vector<std::string> addresses;
   for (const std::string& name : slice.hosts) {
     for (int port : ports) addresses.push_back(StrCat(name, ":", port));
   }
-  std::string process_bounds = BoundsText(slice.host_bounds * *processes_per_host,
-                                          host.units_per_chip / process.units_per_chip, generation);
-  std::string chip_bounds = BoundsText(process.chips, process.units_per_chip, generation);
+  std::string process_bounds = (slice.host_bounds * *processes_per_host).ToString();
+  std::string chip_bounds = process.chips.ToString();
+  // A fourth axis counts a chip's cores. libtpu allows it only to a process that owns one core.
+  if (process.units_per_chip < generation.units_per_chip) {
+    process_bounds += StrCat(",", host.units_per_chip);
+    chip_bounds += ",1";
+  }
   // libtpu knows each of the bounds by two names, and an inherited one would be stale.
-  layout.shared_environment = {{"TPU_PROCESS_BOUNDS", process_bounds},
-                               {"TPU_HOST_BOUNDS", process_bounds},
-                               {"TPU_CHIPS_PER_PROCESS_BOUNDS", chip_bounds},
-                               {"TPU_CHIPS_PER_HOST_BOUNDS", chip_bounds},
-                               {"TPU_PROCESS_ADDRESSES", Join(addresses)},
-                               {"TPU_VISIBLE_DEVICES", std::nullopt},
-                               {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"}};
+  layout.shared_environment = {
+      {"TPU_PROCESS_BOUNDS", process_bounds},        {"TPU_HOST_BOUNDS", process_bounds},
+      {"TPU_CHIPS_PER_PROCESS_BOUNDS", chip_bounds}, {"TPU_CHIPS_PER_HOST_BOUNDS", chip_bounds},
+      {"TPU_PROCESS_ADDRESSES", Join(addresses)},    {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"}};
+  if (slice.hosts.size() == 1) layout.shared_environment.merge(NoTorus());
   return layout;
 }
 

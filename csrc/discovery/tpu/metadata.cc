@@ -75,6 +75,7 @@ StatusOr<EnvironmentChanges> Ask(const std::string& address, Clock::time_point d
     std::string value = Trim(FieldOf(*tpu_env, key), "'\"");
     if (!value.empty()) variables[StrCat("TPU_", key)] = value;
   }
+  variables[kSliceCount] = Trim(FieldOf(*tpu_env, kSliceCount), "'\"");
   // These describe one process per host.
   for (auto [key, variable] : {std::pair("TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS"),
                                {"TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS"}}) {

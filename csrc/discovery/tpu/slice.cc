@@ -112,15 +112,29 @@ std::optional<std::string> MetadataAddress(const Host& host, const TpuInventory&
 
 }  // namespace
 
+Status CheckOneSlice(const Host& host) {
+  std::string count = host.Variable(kSliceCount).value_or("1");
+  if (ParseInteger(count).value_or(2) <= 1) return OkStatus();
+  return FailedPreconditionError(
+      StrCat(kSliceCount, "=", Quoted(count),
+             " marks a multislice job, and pjrt-bridge can lay out only one TPU slice."),
+      StrCat("To run each slice as a job of its own, set ", kSliceCount,
+             "=1 and unset the other MEGASCALE_ variables."));
+}
+
 StatusOr<TpuSlice> FindSlice(const Host& host, const TpuInventory& tpus) {
   std::optional<std::string> address = MetadataAddress(host, tpus);
   if (!address) return SliceFromVariables(host, tpus);
 
   StatusOr<EnvironmentChanges> metadata = QuerySliceMetadata(*address);
   if (metadata.ok()) {
-    // A grid that the user set overrides the machine's own.
-    if (host.Variable("TPU_CHIPS_PER_HOST_BOUNDS")) metadata->erase("TPU_CHIPS_PER_HOST_BOUNDS");
-    return SliceFromVariables(host.With(*metadata), tpus);
+    // What the user set of these overrides the machine's own.
+    for (const char* variable : {"TPU_CHIPS_PER_HOST_BOUNDS", kSliceCount}) {
+      if (host.Variable(variable)) metadata->erase(variable);
+    }
+    Host told = host.With(*metadata);
+    PJRT_BRIDGE_RETURN_IF_ERROR(CheckOneSlice(told));
+    return SliceFromVariables(told, tpus);
   }
   if (metadata.status().code() != StatusCode::kNotFound) return metadata.status();
   PJRT_BRIDGE_ASSIGN_OR_RETURN(TpuSlice slice, SliceFromVariables(host, tpus));

@@ -6,6 +6,7 @@
 namespace pjrt_bridge::internal {
 
 inline constexpr char kSkipMetadata[] = "TPU_SKIP_MDS_QUERY";
+inline constexpr char kSliceCount[] = "MEGASCALE_NUM_SLICES";
 
 // The hosts whose chips are wired together.
 struct TpuSlice {
@@ -15,6 +16,9 @@ struct TpuSlice {
   Bounds chips_per_host;
   std::vector<std::string> warnings;
 };
+
+// Refuses a job of several slices, each of which a launch would take for the whole world.
+Status CheckOneSlice(const Host& host);
 
 // From the variables if they tell, else from cloud metadata. The host must have 1, 2, 4 or 8 chips.
 StatusOr<TpuSlice> FindSlice(const Host& host, const TpuInventory& tpus);

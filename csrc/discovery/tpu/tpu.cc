@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "discovery/built_in.h"
+#include "discovery/tpu/mask.h"
 #include "discovery/tpu/mesh.h"
 
 namespace pjrt_bridge::internal {
@@ -7,6 +8,27 @@ namespace {
 
 bool UsesWholeHost(const TpuInventory& tpus, const std::vector<int>& devices) {
   return int(tpus.UnitsOf(devices).size()) == tpus.unit_count;
+}
+
+// Whether the bounds in force give this process exactly `unit_count` units.
+bool BoundsFit(const Host& host, const TpuGeneration& generation, int unit_count) {
+  if (MaskCountsCores(host)) return generation.units_per_chip > 1 && unit_count == 1;
+  std::optional<Bounds> chips = Bounds::Parse(BoundsInForce(host, kChipBoundsNames));
+  return chips && chips->size() * generation.units_per_chip == unit_count;
+}
+
+// libtpu knows the mesh of a process that a launcher has placed, or that takes the whole host. Such
+// a process needs only its mask, in a form that libtpu reads. Nothing for any other process.
+std::optional<EnvironmentChanges> MaskInKnownMesh(const Host& host, const TpuInventory& tpus,
+                                                  const std::vector<int>& devices) {
+  std::vector<TpuUnit> units = tpus.UnitsOf(devices);
+  bool fits = BoundsFit(host, *tpus.generation, units.size());
+  if (fits && host.Variable("TPU_PROCESS_PORT") && units.size() == tpus.visible.size()) {
+    return MaskFor(tpus.visible);
+  }
+  bool unstated = BoundsInForce(host, kChipBoundsNames).empty() && !MaskCountsCores(host);
+  if (UsesWholeHost(tpus, devices) && (fits || unstated)) return NoMask();
+  return std::nullopt;
 }
 
 class Tpu : public Accelerator {
@@ -17,6 +39,7 @@ class Tpu : public Accelerator {
     TpuInventory tpus = FindTpus(host);
     Availability availability;
     availability.chips = tpus.chips;
+    availability.hidden_by_choice = MaskHidesAll(host);
     if (tpus.generation != nullptr) {
       availability.device_count = tpus.visible.size() * tpus.generation->devices_per_unit;
     }
@@ -43,6 +66,7 @@ class Tpu : public Accelerator {
                                        const Selection& selection) const override {
     TpuInventory tpus = FindTpus(host);
     PJRT_BRIDGE_RETURN_IF_ERROR(CheckTpuSubset(tpus, selection));
+    PJRT_BRIDGE_RETURN_IF_ERROR(CheckOneSlice(host));
     if (!UsesWholeHost(tpus, selection.devices) || !Bounds::OfChips(tpus.chips.size())) {
       return LayOutSubset(tpus, selection);
     }
@@ -50,17 +74,17 @@ class Tpu : public Accelerator {
     return LayOutSlice(tpus, selection, slice);
   }
 
-  // libtpu takes its chips from the environment alone. It needs telling unless it gets the whole
-  // host, or a launcher has already placed this process in a mesh.
+  // libtpu takes its chips from the environment alone.
   StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const override {
     TpuInventory tpus = FindTpus(host);
-    bool placed = host.Variable("TPU_PROCESS_PORT") &&
-                  tpus.UnitsOf(request.devices).size() == tpus.visible.size();
+    Selection own{name(), request.devices, 1, int(request.devices.size())};
+    PJRT_BRIDGE_RETURN_IF_ERROR(CheckTpuSubset(tpus, own));
     ClientSetup setup;
-    if (placed || UsesWholeHost(tpus, request.devices)) return setup;
-    int count = request.devices.size();
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout,
-                                 LayOutSubset(tpus, {name(), request.devices, 1, count}));
+    if (auto mask = MaskInKnownMesh(host, tpus, own.devices)) {
+      setup.environment = *mask;
+      return setup;
+    }
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOutWorkers(host, own));
     setup.environment = layout.shared_environment;
     setup.environment.merge(layout.workers[0].environment);
     return setup;
