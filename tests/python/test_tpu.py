@@ -64,6 +64,7 @@ def test_a_short_count_says_why(host):
         ("v5e", "TPU_VISIBLE_CHIPS", "1,1", 0),
         ("v5e", "TPU_VISIBLE_CHIPS", "4", 0),
         ("v5e", "TPU_VISIBLE_CHIPS", "x", 0),
+        ("v5e", "TPU_VISIBLE_CHIPS", "-1", 0),
         ("v5e", "TPU_VISIBLE_CHIPS", "0,-1", 0),
         ("v5e", "TPU_VISIBLE_DEVICES", "3", 1),
         ("v5e", "TPU_VISIBLE_DEVICE_PATHS", "/dev/vfio/8", 1),
