@@ -32,7 +32,7 @@ find_package(Threads REQUIRED)
 
 # The core is only ever shared: a static copy would give a process two runtimes.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-     csrc/base/*.cc csrc/discovery/*.cc csrc/pjrt/*.cc csrc/runtime/*.cc)
+     csrc/base/*.cc csrc/discovery/*.cc csrc/job/*.cc csrc/pjrt/*.cc csrc/runtime/*.cc)
 add_library(core SHARED ${core_sources})
 add_library(pjrt_bridge::core ALIAS core)
 set_target_properties(core PROPERTIES

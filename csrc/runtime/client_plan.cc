@@ -3,9 +3,9 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/holders.h"
-#include "discovery/launch/plan.h"
 #include "discovery/plugin_search.h"
 #include "discovery/variables.h"
+#include "job/plan.h"
 #include "runtime/counts.h"
 
 namespace pjrt_bridge::internal {

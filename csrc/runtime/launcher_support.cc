@@ -4,7 +4,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/holders.h"
-#include "discovery/launch/rendezvous.h"
+#include "job/rendezvous.h"
 #include "runtime/client_plan.h"
 #include "runtime/counts.h"
 

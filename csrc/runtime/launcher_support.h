@@ -1,6 +1,6 @@
 #pragma once
 
-#include "discovery/launch/plan.h"
+#include "job/plan.h"
 
 // What the Python launcher needs of the core. Exported, but no part of the public API.
 namespace pjrt_bridge::internal {

@@ -50,7 +50,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    """Private. The fields are those of LaunchPlan in csrc/discovery/launch/plan.h."""
+    """Private. The fields are those of LaunchPlan in csrc/job/plan.h."""
 
     selection: Selection
     joins: bool

@@ -106,12 +106,13 @@ def test_errors_pickle_whole(name, builtin):
 @pytest.mark.parametrize(
     ("files", "forbidden"),
     [
-        ("csrc/base/*", r'#include "(discovery|pjrt|runtime|bindings)/'),
+        ("csrc/base/*", r'#include "(discovery|job|pjrt|runtime|bindings)/'),
         (
             "csrc/discovery/**/*",
-            r"#include .(pjrt/|runtime/|pjrt_c_api|pjrt_bridge/(client|plugin))",
+            r"#include .(job/|pjrt/|runtime/|pjrt_c_api|pjrt_bridge/(client|plugin))",
         ),
-        ("csrc/pjrt/*", r'#include "(discovery/|runtime/|pjrt_bridge/(accelerator|host))'),
+        ("csrc/job/**/*", r"#include .(pjrt/|runtime/|pjrt_c_api|pjrt_bridge/(client|plugin))"),
+        ("csrc/pjrt/*", r'#include "(discovery/|job/|runtime/|pjrt_bridge/(accelerator|host))'),
         ("csrc/runtime/*", r"#include .(bindings/|pybind11)"),
         ("python/pjrt_bridge/_launcher/*.py", r"(?i)\b(cuda|tpu|gpu)\b|pjrt_bridge\.(integ|_cli)"),
         ("python/pjrt_bridge/_*/*.py", r"(?m)^\s*(import|from) (torch|lightning|jax)"),

@@ -1,7 +1,7 @@
-#include "discovery/launch/rendezvous.h"
+#include "job/rendezvous.h"
 
 #include "base/text.h"
-#include "discovery/launch/launchers.h"
+#include "job/launchers.h"
 
 namespace pjrt_bridge::internal {
 namespace {

@@ -1,5 +1,5 @@
 #include "base/text.h"
-#include "discovery/launch/launchers.h"
+#include "job/launchers.h"
 
 namespace pjrt_bridge::internal {
 namespace {

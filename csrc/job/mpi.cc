@@ -1,6 +1,6 @@
 // Open MPI names no host index, and version 5 no host count, so both are worked out.
 #include "base/text.h"
-#include "discovery/launch/launchers.h"
+#include "job/launchers.h"
 
 namespace pjrt_bridge::internal {
 namespace {

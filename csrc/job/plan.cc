@@ -1,11 +1,11 @@
-#include "discovery/launch/plan.h"
+#include "job/plan.h"
 
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/cores.h"
-#include "discovery/launch/launchers.h"
-#include "discovery/launch/rendezvous.h"
 #include "discovery/variables.h"
+#include "job/launchers.h"
+#include "job/rendezvous.h"
 
 namespace pjrt_bridge::internal {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "discovery/device_request.h"
-#include "discovery/launch/launchers.h"
 #include "discovery/variables.h"
+#include "job/launchers.h"
 
 namespace pjrt_bridge {
 namespace internal {
