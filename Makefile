@@ -26,7 +26,7 @@ test-cpp: $(VENV)/.group-build $(VENV)/.group-test
 	$(call cpp_tests,asan,address$(comma)undefined)
 	$(call cpp_tests,tsan,thread,-R concurrency)
 
-test-python: install $(VENV)/.group-test
+test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
 
 # torch_xla needs an older torch, so it has an environment of its own.
@@ -73,6 +73,12 @@ $(VENV)/.created $(XLA_VENV)/.created:
 
 $(VENV)/.group-%: pyproject.toml $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+# Some package indexes, and aarch64, have no libtpu. Its tests then skip, and pytest lists them.
+$(VENV)/.group-libtpu: pyproject.toml $(VENV)/.created
+	$(BIN)/python -m pip install --quiet --group libtpu \
+		|| echo "WARNING: libtpu could not be installed, so it will not judge our TPU code."
 	touch $@
 
 build/.wheel: $(VENV)/.group-build $(PACKAGE_FILES)
