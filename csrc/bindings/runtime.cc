@@ -39,7 +39,7 @@ void SetReplication(py::handle devices) {
 void ShutDownAll() {
   WithoutGil(Shutdown);
   py::dict modules = py::module_::import("sys").attr("modules");
-  constexpr char kPool[] = "pjrt_bridge._launcher.pool";
+  constexpr char kPool[] = "pjrt_bridge._launcher.caller.pool";
   if (modules.contains(kPool)) modules[kPool].attr("dismiss_idle")();
 }
 

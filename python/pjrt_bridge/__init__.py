@@ -36,7 +36,7 @@ from pjrt_bridge.native import (
 # Importing `typing` for its flag would take longer than all the rest.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pjrt_bridge._launcher.spawn import spawn
+    from pjrt_bridge._launcher.caller.spawn import spawn
     from pjrt_bridge.native import (
         Accelerator,
         Availability,
@@ -57,7 +57,7 @@ else:
 
     def __getattr__(name: str) -> object:
         if name == "spawn":
-            from pjrt_bridge._launcher.spawn import spawn
+            from pjrt_bridge._launcher.caller.spawn import spawn
 
             return spawn
         if name in __all__:

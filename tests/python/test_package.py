@@ -114,8 +114,11 @@ def test_errors_pickle_whole(name, builtin):
         ("csrc/job/**/*", r"#include .(pjrt/|runtime/|pjrt_c_api|pjrt_bridge/(client|plugin))"),
         ("csrc/pjrt/*", r'#include "(discovery/|job/|runtime/|pjrt_bridge/(accelerator|host))'),
         ("csrc/runtime/*", r"#include .(bindings/|pybind11)"),
-        ("python/pjrt_bridge/_launcher/*.py", r"(?i)\b(cuda|tpu|gpu)\b|pjrt_bridge\.(integ|_cli)"),
-        ("python/pjrt_bridge/_*/*.py", r"(?m)^\s*(import|from) (torch|lightning|jax)"),
+        (
+            "python/pjrt_bridge/_launcher/**/*.py",
+            r"(?i)\b(cuda|tpu|gpu)\b|pjrt_bridge\.(integ|_cli)",
+        ),
+        ("python/pjrt_bridge/_*/**/*.py", r"(?m)^\s*(import|from) (torch|lightning|jax)"),
     ],
 )
 def test_dependencies_point_one_way(files, forbidden):

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import preloading
+from pjrt_bridge._launcher.caller import preloading
 from support.running import background, is_running, wait_until, write
 from support.workers import announced
 

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import ports
+from pjrt_bridge._launcher.caller import ports
 from support.hosts import srun
 from support.running import answer
 

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
-from pjrt_bridge._launcher import join, preloading
-from pjrt_bridge._launcher.launch import launch, plan_launch
-from pjrt_bridge._launcher.messages import ProgramJob, ScriptJob
+from pjrt_bridge._launcher.caller import join, preloading
+from pjrt_bridge._launcher.caller.launch import launch, plan_launch
+from pjrt_bridge._launcher.caller.settings import Preload, Settings
 from pjrt_bridge._launcher.processes import execute_program
-from pjrt_bridge._launcher.settings import Preload, Settings
+from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

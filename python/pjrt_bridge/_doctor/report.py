@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pjrt_bridge as pb
 from pjrt_bridge._cli.devices import chips_text
 from pjrt_bridge._doctor import packages, trial
-from pjrt_bridge._launcher.settings import seconds
+from pjrt_bridge._launcher.caller.settings import seconds
 
 # The only variables that are shown.
 _VARIABLES = {

@@ -20,7 +20,7 @@ from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import pickling
+from pjrt_bridge._launcher.wire import pickling
 
 
 def after_choosing_strategy(check: Callable[[Any, object], None]) -> None:

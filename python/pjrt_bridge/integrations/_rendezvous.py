@@ -12,8 +12,9 @@ import torch.distributed as dist
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import DeadlineExceededError
-from pjrt_bridge._launcher import processes, torch_stores
-from pjrt_bridge._launcher.launch import LAUNCH_DIRECTORY
+from pjrt_bridge._frameworks.torch import stores
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.caller.launch import LAUNCH_DIRECTORY
 
 _lock = threading.Lock()
 _stores: dict[int, dist.Store] = {}  # By pid: a forked child cannot share a connection.
@@ -38,7 +39,7 @@ def _open(timeout: timedelta) -> dist.Store:
         with processes.changed_environment(native._rendezvous()):
             rank, size = place.process_index, place.process_count
             store = next(dist.rendezvous("env://", rank, size, timeout=timeout))[0]
-        if torch_stores.served_by_torchrun():
+        if stores.served_by_torchrun():
             store = dist.PrefixStore(_agree_on_prefix(store, rank, size, timeout), store)
     store.set_timeout(timeout)
     return store

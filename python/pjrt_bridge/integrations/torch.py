@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 import pjrt_bridge as pb
 from pjrt_bridge import native
-from pjrt_bridge._launcher import torch_patches
+from pjrt_bridge._frameworks.torch import patches
 from pjrt_bridge.integrations import _rendezvous
 
 __all__ = ["TorchStore", "process_group"]
@@ -32,7 +32,7 @@ def process_group(
     place = pb.placement()
     device = _own_device(place)
     backend = (backend or _BACKENDS[device.type]).strip().lower()
-    torch_patches.install()
+    patches.install()
     with _rendezvous.loopback_on_one_host():
         if device.type == "cuda":
             torch.cuda.set_device(device)

@@ -14,14 +14,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import pool, ports, preloading, processes
-from pjrt_bridge._launcher.after_fork import POOL_VARIABLES
-from pjrt_bridge._launcher.channel import Channel
-from pjrt_bridge._launcher.messages import Job, Launch, LaunchDescriptors, ProgramJob
-from pjrt_bridge._launcher.output import Output
-from pjrt_bridge._launcher.settings import Settings, idle_seconds
-from pjrt_bridge._launcher.supervisor import Supervisor
-from pjrt_bridge._launcher.torch_stores import LAUNCH_NUMBER, served_by_torchrun
+from pjrt_bridge._frameworks.torch.stores import LAUNCH_NUMBER, served_by_torchrun
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.caller import pool, ports, preloading
+from pjrt_bridge._launcher.caller.output import Output
+from pjrt_bridge._launcher.caller.settings import Settings, idle_seconds
+from pjrt_bridge._launcher.caller.supervisor import Supervisor
+from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.messages import Job, Launch, LaunchDescriptors, ProgramJob
+from pjrt_bridge._launcher.worker.after_fork import POOL_VARIABLES
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def launch(
         for name in {*shared, *plan.worker_environments[0]}:
             environment.pop(name, None)
         environment |= dict.fromkeys(POOL_VARIABLES, "1")
-        command = processes.python_command("pjrt_bridge._launcher.template", sys_path)
+        command = processes.python_command("pjrt_bridge._launcher.template.serving", sys_path)
         recipe = pool.Recipe(command, environment, preloads, forbidden)
 
         first = plan.first_process_index

@@ -11,11 +11,12 @@ import signal
 import time
 
 from pjrt_bridge._errors import Error, UnavailableError
-from pjrt_bridge._launcher import blame, messages
-from pjrt_bridge._launcher.blame import WorkerRecord
-from pjrt_bridge._launcher.channel import Channel, read_and_close
-from pjrt_bridge._launcher.output import Output
-from pjrt_bridge._launcher.settings import Settings
+from pjrt_bridge._launcher.caller import blame
+from pjrt_bridge._launcher.caller.blame import WorkerRecord
+from pjrt_bridge._launcher.caller.output import Output
+from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.wire import messages
+from pjrt_bridge._launcher.wire.channel import Channel, read_and_close
 from pjrt_bridge._values import LaunchPlan
 
 # SIGUSR1 and SIGUSR2 may announce pre-emption or may be routine, so the patience that they earn

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import InvalidArgumentError, StatusCode, make_error
-from pjrt_bridge._launcher import join, main_module, pickling, preloading
-from pjrt_bridge._launcher.launch import launch, plan_launch
-from pjrt_bridge._launcher.messages import FunctionJob
-from pjrt_bridge._launcher.settings import Preload, Settings
+from pjrt_bridge._launcher.caller import join, preloading
+from pjrt_bridge._launcher.caller.launch import launch, plan_launch
+from pjrt_bridge._launcher.caller.settings import Preload, Settings
+from pjrt_bridge._launcher.wire import main_module, pickling
+from pjrt_bridge._launcher.wire.messages import FunctionJob
 
 if TYPE_CHECKING:
     from pjrt_bridge.native import _Devices

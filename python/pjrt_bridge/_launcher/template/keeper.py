@@ -11,9 +11,10 @@ import select
 import shutil
 import signal
 
-from pjrt_bridge._launcher import job_signals, processes, worker
-from pjrt_bridge._launcher.channel import Channel
-from pjrt_bridge._launcher.messages import (
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.template import job_signals
+from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.messages import (
     Broken,
     Exited,
     Launch,
@@ -24,6 +25,7 @@ from pjrt_bridge._launcher.messages import (
     SendSignal,
     Started,
 )
+from pjrt_bridge._launcher.worker import entry
 
 # How often to check that the caller lives. Its socket shows its death at once, unless a process
 # that it forked has a copy.
@@ -86,7 +88,7 @@ class Keeper:
             os.close(descriptor)
         os.setpgid(0, 0)
         job_signals.restore()
-        order = worker.Order(
+        order = entry.Order(
             self._launch.job,
             local_rank,
             self._launch.directory,
@@ -101,7 +103,7 @@ class Keeper:
             self._launch.shared_environment,
             self._launch.worker_environments[local_rank],
         )
-        worker.start(order, self._launch.fresh)
+        entry.start(order, self._launch.fresh)
 
     def _serve(self) -> bool:
         """Handles what is ready. Returns False once the caller has hung up."""

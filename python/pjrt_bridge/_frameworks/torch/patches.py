@@ -6,7 +6,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-from pjrt_bridge._launcher import torch_groups, torch_stores
+from pjrt_bridge._frameworks.torch import groups, stores
 
 _PACKAGE = "torch.distributed"
 
@@ -22,8 +22,8 @@ def install() -> None:
 
 def _patch(distributed: ModuleType) -> None:
     if distributed.is_available():
-        torch_groups.keep_alive(distributed)
-        torch_stores.keep_launches_apart(distributed)
+        groups.keep_alive(distributed)
+        stores.keep_launches_apart(distributed)
 
 
 class _WhenImported:

@@ -16,16 +16,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import (
-    after_fork,
-    leaving,
-    main_module,
-    pickling,
-    processes,
-    torch_patches,
-)
-from pjrt_bridge._launcher.channel import Channel, memory_file, read_and_close
-from pjrt_bridge._launcher.messages import (
+from pjrt_bridge._frameworks.torch import patches
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.wire import main_module, pickling
+from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
+from pjrt_bridge._launcher.wire.messages import (
     STACK_SIGNAL,
     Debugging,
     FunctionJob,
@@ -36,6 +31,7 @@ from pjrt_bridge._launcher.messages import (
     ScriptJob,
     stack_file,
 )
+from pjrt_bridge._launcher.worker import after_fork, leaving
 
 
 @dataclass
@@ -104,12 +100,12 @@ class _Worker:
         _write_line_by_line(order.shared_streams)
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         multiprocessing.current_process()._config["tempdir"] = str(order.directory)  # type: ignore[attr-defined]
-        torch_patches.install()
+        patches.install()
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
 
     def _breakpoint(self) -> None:
-        from pjrt_bridge._launcher.debugger import Debugger  # Imports pdb, which is slow.
+        from pjrt_bridge._launcher.worker.debugger import Debugger  # Imports pdb, which is slow.
 
         def announce(active: bool) -> None:
             self._reports.send(Debugging(self._order.local_rank, active))

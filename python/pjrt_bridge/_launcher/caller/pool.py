@@ -14,8 +14,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pjrt_bridge._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
-from pjrt_bridge._launcher.channel import Channel
-from pjrt_bridge._launcher.messages import Accepted, Launch, Refused, TemplateOrder
+from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.messages import Accepted, Launch, Refused, TemplateOrder
 
 # Enough for a template that has ended, then one that refuses, then a killed one, then a good one.
 _ATTEMPTS = 4

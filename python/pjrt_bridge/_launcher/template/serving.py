@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import job_signals, keeper, leaving, processes
-from pjrt_bridge._launcher.channel import Channel
-from pjrt_bridge._launcher.messages import (
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.caller.settings import idle_seconds
+from pjrt_bridge._launcher.template import job_signals, keeper
+from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.messages import (
     Accepted,
     Broken,
     Launch,
@@ -24,7 +26,7 @@ from pjrt_bridge._launcher.messages import (
     Refused,
     TemplateOrder,
 )
-from pjrt_bridge._launcher.settings import idle_seconds
+from pjrt_bridge._launcher.worker import leaving
 
 
 def main() -> None:

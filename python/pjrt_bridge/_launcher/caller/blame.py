@@ -6,9 +6,10 @@ import signal
 from dataclasses import dataclass, field
 
 from pjrt_bridge._errors import DeadlineExceededError, Error, WorkerError
-from pjrt_bridge._launcher import pickling, processes
-from pjrt_bridge._launcher.main_module import MissingGuardError
-from pjrt_bridge._launcher.messages import Raised
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.wire import pickling
+from pjrt_bridge._launcher.wire.main_module import MissingGuardError
+from pjrt_bridge._launcher.wire.messages import Raised
 
 # What gloo, NCCL and torch's stores raise in the peers of a worker that has gone.
 _LOST_PEER = re.compile(
@@ -83,7 +84,7 @@ class WorkerRecord:
 
 def without_launcher_frames(dump: str) -> str:
     """Cuts each stack that faulthandler wrote where the user's code begins."""
-    trimmed = re.sub(r'(?m)(?<=\n)(  File ".*/_launcher/worker\.py".*\n)(  .*\n)*', "", dump)
+    trimmed = re.sub(r'(?m)(?<=\n)(  File ".*/_launcher/worker/entry\.py".*\n)(  .*\n)*', "", dump)
     return re.sub(r"\nExtension modules: .*\n?", "", trimmed)
 
 

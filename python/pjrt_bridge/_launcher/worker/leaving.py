@@ -15,8 +15,8 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from pjrt_bridge._launcher.main_module import WORKER_NAME
 from pjrt_bridge._launcher.processes import libc
+from pjrt_bridge._launcher.wire.main_module import WORKER_NAME
 
 _SCRIPT_NAMES = ("__main__", WORKER_NAME)
 _DEFINITIONS = (type, types.FunctionType, types.ModuleType)  # A finalizer may need these.

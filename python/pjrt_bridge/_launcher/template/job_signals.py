@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from pjrt_bridge._launcher.messages import STACK_SIGNAL
+from pjrt_bridge._launcher.wire.messages import STACK_SIGNAL
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _ALL = (signal.SIGHUP, signal.SIGINT, *_PASSED_ON)

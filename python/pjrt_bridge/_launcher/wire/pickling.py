@@ -18,9 +18,9 @@ from typing import IO, Any, BinaryIO
 import cloudpickle
 
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher import main_module
-from pjrt_bridge._launcher.channel import memory_file
-from pjrt_bridge._launcher.tensors import TensorReducer
+from pjrt_bridge._frameworks.torch.tensors import TensorReducer
+from pjrt_bridge._launcher.wire import main_module
+from pjrt_bridge._launcher.wire.channel import memory_file
 
 _DEEPEST_SEARCH = 8
 _by_value_lock = threading.Lock()

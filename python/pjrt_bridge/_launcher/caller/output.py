@@ -12,7 +12,7 @@ import time
 from typing import BinaryIO, TextIO
 
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.settings import Settings
+from pjrt_bridge._launcher.caller.settings import Settings
 
 # A line, a frame of a progress bar, or the unfinished rest.
 _PIECE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")

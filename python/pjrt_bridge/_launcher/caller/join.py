@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import processes, torch_patches
-from pjrt_bridge._launcher.launch import warn
-from pjrt_bridge._launcher.settings import Settings
+from pjrt_bridge._frameworks.torch import patches
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.caller.launch import warn
+from pjrt_bridge._launcher.caller.settings import Settings
 from pjrt_bridge._values import LaunchPlan
 
 T = TypeVar("T")
@@ -38,7 +39,7 @@ def call_in_place(
     fn: Callable[..., T], args: Sequence[Any], plan: LaunchPlan, settings: Settings
 ) -> list[T]:
     replica_count = plan.selection.devices_per_process
-    torch_patches.install()
+    patches.install()
     with environment(plan, settings):
         if replica_count == 1:
             return [fn(native.global_ordinal(), *args)]

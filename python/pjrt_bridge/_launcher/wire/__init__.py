@@ -1,0 +1,1 @@
+"""What the processes of a launch say to each other, and how values travel between them."""
