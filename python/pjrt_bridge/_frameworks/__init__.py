@@ -1,1 +1,43 @@
-"""What the launcher must know of other libraries."""
+"""What the launcher must know of other libraries: a file for each. None is imported from here."""
+
+import functools
+import re
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from pjrt_bridge._frameworks import import_hook, lightning, numpy, thread_pools, torch, torch_xla
+from pjrt_bridge._frameworks.framework import Framework, Reducer
+
+ALL = (numpy.FRAMEWORK, torch.FRAMEWORK, torch_xla.FRAMEWORK, *lightning.FRAMEWORKS)
+
+_LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
+
+
+def _imported() -> Iterator[tuple[Framework, Any]]:
+    for framework in ALL:
+        if module := sys.modules.get(framework.package):
+            yield framework, module
+
+
+def after_fork() -> None:
+    thread_pools.resize()
+    for framework, module in _imported():
+        if framework.after_fork:
+            framework.after_fork(module)
+
+
+def reducers(on_cpu: bool) -> list[Reducer]:
+    return [each.reducer(module, on_cpu) for each, module in _imported() if each.reducer]
+
+
+def means_lost_peer(summary: str) -> bool:
+    """Whether an exception, given as its last line, is what a peer's end causes."""
+    return bool(re.search(_LOST_PEER, summary, re.IGNORECASE))
+
+
+@functools.cache
+def apply_remedies() -> None:
+    for framework in ALL:
+        for name, remedy in framework.remedies.items():
+            import_hook.when_imported(name, remedy)

@@ -12,8 +12,7 @@ from lightning.fabric.strategies import DDPStrategy as FabricDDPStrategy
 from lightning.pytorch.strategies import DDPStrategy
 
 import pjrt_bridge as pb
-from pjrt_bridge import native
-from pjrt_bridge._frameworks.torch import patches
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher.caller.launch import warn
 from pjrt_bridge.integrations import _lightning_private as private
 
@@ -135,7 +134,7 @@ def _check_strategy(strategy: Any, environment: object) -> None:
     device_count = len(getattr(strategy, "parallel_devices", None) or [None])
     if isinstance(environment, LaunchEnvironment):
         environment.validate_settings(device_count, getattr(strategy, "num_nodes", 1))
-        patches.install()
+        _frameworks.apply_remedies()
     elif pb.process_count() > 1 and not hasattr(strategy, "parallel_devices"):
         warn(
             f"Each of this job's {pb.process_count()} processes will train a model of its own. To "

@@ -11,8 +11,7 @@ import torch
 import torch.distributed as dist
 
 import pjrt_bridge as pb
-from pjrt_bridge import native
-from pjrt_bridge._frameworks.torch import patches
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge.integrations import _rendezvous
 
 __all__ = ["TorchStore", "process_group"]
@@ -32,7 +31,7 @@ def process_group(
     place = pb.placement()
     device = _own_device(place)
     backend = (backend or _BACKENDS[device.type]).strip().lower()
-    patches.install()
+    _frameworks.apply_remedies()
     with _rendezvous.loopback_on_one_host():
         if device.type == "cuda":
             torch.cuda.set_device(device)

@@ -1,1 +1,38 @@
-"""What the launcher must know of torch."""
+"""torch."""
+
+from typing import Any
+
+from pjrt_bridge._frameworks import thread_pools
+from pjrt_bridge._frameworks.framework import Framework
+from pjrt_bridge._frameworks.torch import groups, stores, tensors
+
+
+def _after_fork(torch: Any) -> None:
+    torch.default_generator.seed()
+    if thread_pools.are_wanted():
+        torch.set_num_threads(thread_pools.size(thread_pools.MKL))
+
+
+def _remedy_distributed(distributed: Any) -> None:
+    if distributed.is_available():
+        groups.keep_alive(distributed)
+        stores.keep_launches_apart(distributed)
+
+
+FRAMEWORK = Framework(
+    "torch",
+    # The first optimizer imports torch._dynamo, which takes as long as importing torch.
+    preloads=("torch", "torch._dynamo"),
+    after_fork=_after_fork,
+    reducer=tensors.TensorReducer,
+    # From gloo, NCCL and torch's stores.
+    lost_peer=(
+        r"closed by peer"
+        r"|gloo.*(reset by peer|broken pipe|connection refused|read error|write error)"
+        r"|DistNetworkError(?!.*EADDRINUSE)|remote process exited|ncclRemoteError"
+        r"|^RuntimeError: Connection reset by peer"
+    ),
+    remedies={"torch.distributed": _remedy_distributed},
+    # It unregisters its operators one by one, which takes a tenth of a second.
+    idle_finalizers=("torch.library",),
+)

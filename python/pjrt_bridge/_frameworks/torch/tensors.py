@@ -1,22 +1,19 @@
-"""Pickling torch's tensors, if the program has imported torch."""
+"""Pickling torch's tensors."""
 
 import operator
-import sys
 from typing import Any
 
 
 class TensorReducer:
     """A pickler's `reducer_override`. With `on_cpu`, reading the pickle wakes no driver."""
 
-    def __init__(self, on_cpu: bool) -> None:
-        self._torch = sys.modules.get("torch")
+    def __init__(self, torch: Any, on_cpu: bool) -> None:
+        self._torch = torch
         self._on_cpu = on_cpu
         self._storages: dict[tuple[object, ...], object] = {}
 
     def __call__(self, obj: Any) -> Any:
         torch = self._torch
-        if torch is None:
-            return NotImplemented
         kind = type(obj)
         if kind is torch.storage.TypedStorage:
             return self._share(obj)

@@ -5,20 +5,14 @@ import re
 import signal
 from dataclasses import dataclass, field
 
+from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import DeadlineExceededError, Error, WorkerError
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.main_module import MissingGuardError
 from pjrt_bridge._launcher.wire.messages import Raised
 
-# What gloo, NCCL and torch's stores raise in the peers of a worker that has gone.
-_LOST_PEER = re.compile(
-    r"closed by peer|gloo.*(reset by peer|broken pipe|connection refused|read error|write error)"
-    r"|DistNetworkError(?!.*EADDRINUSE)|remote process exited|ncclRemoteError"
-    r"|^RuntimeError: Connection reset by peer",
-    re.IGNORECASE,
-)
-# These may mean the same, but are too common to hold a launch up for.
+# These may mean that a peer has gone, but are too common to hold a launch up for.
 _LOST_CONNECTION = re.compile(r"(Connection\w*Error|BrokenPipeError|EOFError)\b")
 
 
@@ -52,7 +46,7 @@ class WorkerRecord:
 
     @property
     def lost_a_peer(self) -> bool:
-        return bool(self.raised and _LOST_PEER.search(self.raised.summary))
+        return bool(self.raised and _frameworks.means_lost_peer(self.raised.summary))
 
     @property
     def was_stopped(self) -> bool:

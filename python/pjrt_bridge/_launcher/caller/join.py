@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from pjrt_bridge import native
-from pjrt_bridge._frameworks.torch import patches
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.caller.launch import warn
 from pjrt_bridge._launcher.caller.settings import Settings
@@ -39,7 +38,7 @@ def call_in_place(
     fn: Callable[..., T], args: Sequence[Any], plan: LaunchPlan, settings: Settings
 ) -> list[T]:
     replica_count = plan.selection.devices_per_process
-    patches.install()
+    _frameworks.apply_remedies()
     with environment(plan, settings):
         if replica_count == 1:
             return [fn(native.global_ordinal(), *args)]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pjrt_bridge import native
+from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
 from pjrt_bridge._frameworks.torch.stores import LAUNCH_NUMBER, served_by_torchrun
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.caller import pool, ports, preloading
@@ -22,7 +23,6 @@ from pjrt_bridge._launcher.caller.settings import Settings, idle_seconds
 from pjrt_bridge._launcher.caller.supervisor import Supervisor
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import Job, Launch, LaunchDescriptors, ProgramJob
-from pjrt_bridge._launcher.worker.after_fork import POOL_VARIABLES
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 if TYPE_CHECKING:

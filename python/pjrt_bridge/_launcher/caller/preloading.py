@@ -6,12 +6,10 @@ import sys
 from collections.abc import Container, Iterable
 from pathlib import Path
 
-# Heavy, and known to start no thread and open no driver when imported.
-_KNOWN = ("numpy", "torch", "torch_xla")
-# The first optimizer imports it, which takes as long as importing torch.
-_COMPANIONS = {"torch": ("torch._dynamo",), "torch_xla": ("torch._dynamo",)}
-# They read the rank when imported, so every forked worker would believe that it is rank 0.
-READ_THE_RANK = ("lightning", "lightning_fabric", "pytorch_lightning")
+from pjrt_bridge import _frameworks
+
+_KNOWN = {each.package: each.preloads for each in _frameworks.ALL if each.preloads}
+READ_THE_RANK = tuple(each.package for each in _frameworks.ALL if each.reads_rank)
 
 
 def known_among(modules: Container[str]) -> tuple[str, ...]:
@@ -23,7 +21,7 @@ def package_of(module: str) -> str:
 
 
 def with_companions(modules: Iterable[str]) -> tuple[str, ...]:
-    names = (name for module in modules for name in (module, *_COMPANIONS.get(module, ())))
+    names = (name for module in modules for name in _KNOWN.get(module, (module,)))
     return tuple(dict.fromkeys(names))
 
 

@@ -17,8 +17,8 @@ from typing import IO, Any, BinaryIO
 
 import cloudpickle
 
+from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._frameworks.torch.tensors import TensorReducer
 from pjrt_bridge._launcher.wire import main_module
 from pjrt_bridge._launcher.wire.channel import memory_file
 
@@ -30,7 +30,7 @@ _sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDiction
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: IO[bytes], on_cpu: bool = False) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._reduce_tensor = TensorReducer(on_cpu)
+        self._reducers = _frameworks.reducers(on_cpu)
         self._is_importable = functools.cache(_is_importable)
 
     @functools.cached_property
@@ -44,7 +44,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             )
             return _load_code, (marshal.dumps(obj), source if source and len(source) > 1 else None)
         if not issubclass(type(obj), (type, types.FunctionType)):
-            return self._reduce_tensor(obj)
+            for reducer in self._reducers:
+                if (reduced := reducer(obj)) is not NotImplemented:
+                    return reduced
+            return NotImplemented
         if isinstance(obj, type):
             _sent_classes[id(obj)] = obj
         module = sys.modules.get(getattr(obj, "__module__", ""))

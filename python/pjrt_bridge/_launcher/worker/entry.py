@@ -2,6 +2,7 @@
 
 import faulthandler
 import functools
+import gc
 import multiprocessing
 import os
 import pickle
@@ -15,8 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from pjrt_bridge import native
-from pjrt_bridge._frameworks.torch import patches
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.wire import main_module, pickling
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
@@ -31,7 +31,7 @@ from pjrt_bridge._launcher.wire.messages import (
     ScriptJob,
     stack_file,
 )
-from pjrt_bridge._launcher.worker import after_fork, leaving
+from pjrt_bridge._launcher.worker import leaving
 
 
 @dataclass
@@ -55,7 +55,8 @@ def start(order: Order, fresh: bool) -> NoReturn:
     if isinstance(order.job, ProgramJob):
         processes.execute_program(order.job.path, order.job.argv)
     if not fresh:
-        after_fork.refresh()
+        gc.enable()
+        _frameworks.after_fork()  # The `random` module reseeds itself.
         _Worker(order).run()
     file = memory_file()
     pickle.dump(order, file)
@@ -100,7 +101,7 @@ class _Worker:
         _write_line_by_line(order.shared_streams)
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         multiprocessing.current_process()._config["tempdir"] = str(order.directory)  # type: ignore[attr-defined]
-        patches.install()
+        _frameworks.apply_remedies()
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
 

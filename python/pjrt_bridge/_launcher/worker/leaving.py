@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
+from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher.processes import libc
 from pjrt_bridge._launcher.wire.main_module import WORKER_NAME
 
@@ -44,15 +45,15 @@ def _finalizers() -> list[tuple[Any, Any]]:
     return [*weakref.finalize._registry.items()]  # type: ignore[attr-defined]
 
 
-def _skip_operator_teardown() -> None:
-    """torch unregisters its operators one by one at exit: a tenth of a second, to no effect."""
+def _skip_idle_finalizers() -> None:
+    idle = {name for framework in _frameworks.ALL for name in framework.idle_finalizers}
     for finalizer, entry in _finalizers():
-        if getattr(entry.func, "__module__", "") == "torch.library":
+        if getattr(entry.func, "__module__", "") in idle:
             finalizer.atexit = False
 
 
 def run_exit_handlers() -> None:
-    _skip_operator_teardown()
+    _skip_idle_finalizers()
     atexit._run_exitfuncs()
 
 
@@ -61,7 +62,7 @@ def withhold_finalizers() -> list[Callable[[], object]]:
 
     Otherwise the first worker to end would remove a temporary directory that a preload made.
     """
-    _skip_operator_teardown()
+    _skip_idle_finalizers()
     withheld = [finalizer for finalizer, entry in _finalizers() if entry.atexit]
     for finalizer in withheld:
         finalizer.atexit = False

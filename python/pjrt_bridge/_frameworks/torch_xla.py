@@ -1,0 +1,5 @@
+"""torch_xla. Importing it makes no client."""
+
+from pjrt_bridge._frameworks.framework import Framework
+
+FRAMEWORK = Framework("torch_xla", preloads=("torch_xla", "torch._dynamo"))
