@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <cstdio>
 #include <cstdlib>
+#include <mutex>
 
 #include "base/text.h"
 
@@ -29,13 +31,23 @@ FILE* FilteredStream() {
   return stream;
 }
 
+std::mutex mutex;  // Guards the two below. Only a process that owns a plugin takes it.
+int live_count = 0;
+FILE* original = nullptr;
+
 }  // namespace
 
-QuietLogs::QuietLogs() : original_(stderr) {
+QuietLogs::QuietLogs() {
+  std::lock_guard lock(mutex);
+  if (live_count++ > 0) return;
+  original = stderr;
   const char* level = std::getenv("TF_CPP_MIN_LOG_LEVEL");
   if ((level == nullptr || Trim(level) != "0") && FilteredStream()) stderr = FilteredStream();
 }
 
-QuietLogs::~QuietLogs() { stderr = original_; }
+QuietLogs::~QuietLogs() {
+  std::lock_guard lock(mutex);
+  if (--live_count == 0) stderr = original;
+}
 
 }  // namespace pjrt_bridge::internal
