@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -15,7 +16,8 @@ TESTS = Path(__file__).parent
 # Whatever job or machine the tests run in, they start from none.
 for name in [*os.environ]:
     if re.match(
-        "SLURM_|OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC)|RANK$|WORLD_", name
+        "SLURM_|OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC|BRIDGE_SYSROOT)|RANK$|WORLD_",
+        name,
     ):
         del os.environ[name]
 for name in ("CPU_NUM_DEVICES", "OMP_NUM_THREADS", "PYTHONUNBUFFERED"):
@@ -70,8 +72,9 @@ def build_fake(tmp_path_factory, pjrt_include):
 
 
 @pytest.fixture
-def fake_plugin(build_fake):
-    return build_fake("fake_plugin")
+def fake_plugin(build_fake, tmp_path_factory):
+    """A copy for each test, since a process remembers what it has loaded."""
+    return shutil.copy(build_fake("fake_plugin"), tmp_path_factory.mktemp("plugin"))
 
 
 @pytest.fixture
@@ -80,7 +83,8 @@ def host(tmp_path, monkeypatch, fake_plugin):
     described = DescribedHost(tmp_path / "host")
     monkeypatch.setenv("PJRT_BRIDGE_SYSROOT", str(described.root))
     monkeypatch.setenv("TPU_LIBRARY_PATH", fake_plugin)
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    for runtime in ("CUDA", "HIP", "ROCR"):
+        monkeypatch.delenv(f"{runtime}_VISIBLE_DEVICES", raising=False)
     return described
 
 
