@@ -87,6 +87,10 @@ EnvironmentChanges ToEnvironmentChanges(py::handle mapping);
 // Read under the GIL, so that no Python thread changes the environment meanwhile.
 Host PythonHost();
 
+void Warn(const std::string& warning);
+// Warns, once, if these arguments leave the choice to detection and it passes over broken hardware.
+void WarnOfDetection(const std::string& accelerator = "auto", const std::string& devices = "auto");
+
 // The Python line that called into the module.
 CallSite PythonCallSite();
 // The process's client, made on first use, with the core's warnings raised as Python's.
@@ -95,6 +99,8 @@ std::shared_ptr<Client> InitializeFromPython(InitOptions options = {});
 // Adaptors through which the core calls a subclass written in Python.
 std::shared_ptr<const Accelerator> AdaptAccelerator(py::handle accelerator);
 std::shared_ptr<KeyValueStore> AdaptStore(py::handle store);
+// Lets the core find the accelerators of installed packages by name.
+void OfferInstalledAccelerators();
 
 // An array in host memory, dense and row-major. `owner` keeps `data` alive.
 struct HostArray {

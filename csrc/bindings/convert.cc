@@ -6,13 +6,23 @@ namespace {
 
 std::string TypeName(py::handle object) { return Py_TYPE(object.ptr())->tp_name; }
 
+// An array of no dimensions claims to be a sequence, but has no length.
+bool HasLength(py::handle object) {
+  if (PySequence_Check(object.ptr()) && PyObject_Length(object.ptr()) >= 0) return true;
+  bool too_long = PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_OverflowError);
+  PyErr_Clear();
+  return too_long;
+}
+
 bool IsInteger(py::handle object) {
-  return PyIndex_Check(object.ptr()) && !PyBool_Check(object.ptr()) &&
-         !PySequence_Check(object.ptr());
+  if (PyBool_Check(object.ptr()) || HasLength(object)) return false;
+  auto number = py::reinterpret_steal<py::object>(PyNumber_Index(object.ptr()));
+  PyErr_Clear();
+  return bool(number);
 }
 
 bool IsList(py::handle object) {
-  return PySequence_Check(object.ptr()) && !py::isinstance<py::str>(object) &&
+  return HasLength(object) && !py::isinstance<py::str>(object) &&
          !py::isinstance<py::bytes>(object);
 }
 
@@ -127,6 +137,10 @@ Host PythonHost() {
     roots.push_back(py::len(entry) == 0 ? "." : FromText(entry, "an entry of sys.path"));
   }
   return Host::Current(std::move(roots));
+}
+
+void Warn(const std::string& warning) {
+  py::module_::import("warnings").attr("warn")(ToText(warning), py::handle(PyExc_RuntimeWarning));
 }
 
 CallSite PythonCallSite() {

@@ -62,7 +62,10 @@ void BindLauncher(py::module_& module) {
   module.def(
       "_set_devices_per_process", [](int count) { Check(internal::SetDevicesPerProcess(count)); },
       "count"_a);
-  module.def("_own_device", [] { return Unwrap(internal::OwnDevice(Host::Current())); });
+  module.def("_own_device", [] {
+    WarnOfDetection();
+    return Unwrap(internal::OwnDevice(Host::Current()));
+  });
   module.def("_rendezvous",
              [] { return ToDict(Unwrap(internal::CurrentRendezvous(Host::Current()))); });
   module.def(

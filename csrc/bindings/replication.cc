@@ -65,8 +65,12 @@ void BindReplication(py::module_& module) {
       "replication_devices", [] { return Unwrap(ReplicationDevices()); },
       "One name per replica of the job, such as \"TPU:3\".");
   module.def(
-      "device_type", [] { return Unwrap(DeviceType()); },
-      "\"CPU\", \"CUDA\" or \"TPU\": the live client's, else what would be selected.");
+      "device_type",
+      [] {
+        if (!IsInitialized()) WarnOfDetection();
+        return Unwrap(DeviceType());
+      },
+      "Such as \"CPU\" or \"CUDA\": the live client's, else what would be selected.");
   module.def(
       "placement",
       [] {

@@ -51,9 +51,7 @@ std::shared_ptr<Client> InitializeFromPython(InitOptions options) {
   options.host = PythonHost();
   CallSite site = PythonCallSite();
   std::shared_ptr<Client> client = Unwrap(WithoutGil([&] { return Initialize(options, site); }));
-  for (const std::string& warning : warnings) {
-    py::module_::import("warnings").attr("warn")(ToText(warning), py::handle(PyExc_RuntimeWarning));
-  }
+  for (const std::string& warning : warnings) Warn(warning);
   return {std::shared_ptr<void>(new auto(client), DeleteWithoutGil()), client.get()};
 }
 

@@ -1,11 +1,19 @@
 // What an accelerator does unless it says otherwise.
 #include "pjrt_bridge/accelerator.h"
 
+#include "discovery/holders.h"
+
 namespace pjrt_bridge {
 
 Accelerator::~Accelerator() = default;
 
 StatusOr<PluginSearch> Accelerator::plugin() const { return PluginSearch{}; }
+
+StatusOr<PluginSearch> Accelerator::PluginOn(const Host&) const { return plugin(); }
+
+Status Accelerator::CheckPlugin(const Host&, const std::string&) const { return OkStatus(); }
+
+AcceleratorProfile Accelerator::Profile(const Host&) const { return {}; }
 
 bool Accelerator::has_virtual_devices() const { return false; }
 
@@ -25,13 +33,21 @@ StatusOr<WorkerLayout> Accelerator::LayOutWorkers(const Host&, const Selection& 
   return layout;
 }
 
+Status Accelerator::CheckDriverAgrees(const Host&, const Host&, const std::vector<int>&) const {
+  return OkStatus();
+}
+
 StatusOr<ClientSetup> Accelerator::SetUpClient(const Host&, const ClientRequest&) const {
   return ClientSetup{};
 }
 
 Status Accelerator::ExplainClientFailure(const Status& failure) const { return failure; }
 
-bool Accelerator::IsDriverNode(const std::string&) const { return false; }
+std::vector<std::string> Accelerator::DriverNodes() const { return {}; }
+
+bool Accelerator::IsDriverNode(const std::string& path) const {
+  return internal::MatchesAny(DriverNodes(), path);
+}
 
 std::vector<std::string> Accelerator::ExclusiveNodes(const Host&, const std::vector<int>&) const {
   return {};

@@ -1,4 +1,5 @@
 #include "base/lists.h"
+#include "base/published.h"
 #include "base/text.h"
 #include "discovery/built_in.h"
 #include "discovery/request.h"
@@ -63,17 +64,22 @@ StatusOr<std::vector<int>> WantedDevices(const Request& request, const Accelerat
 }  // namespace
 
 StatusOr<Request> ParseRequest(const std::string& accelerator, const std::string& devices,
-                               const AcceleratorRegistry& registry) {
+                               const AcceleratorRegistry& registry, const Host* host) {
+  auto find = [&](const std::string& name) {
+    return host != nullptr ? registry.Find(name, *host) : registry.Find(name);
+  };
   Request request;
-  if (CanonicalName(accelerator) != "auto") {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(request.accelerator, registry.Find(accelerator));
+  std::string name = CanonicalName(accelerator);
+  if (name != "auto") {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(request.accelerator, find(accelerator));
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(request.devices, ParseDevices(devices));
-  if (request.devices.accelerator.empty()) return request;
+  if (request.devices.accelerator.empty() || CanMean(request.devices.accelerator, name)) {
+    return request;
+  }
 
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* named,
-                               registry.Find(request.devices.accelerator));
-  if (request.accelerator != nullptr && request.accelerator != named) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* named, find(request.devices.accelerator));
+  if (request.accelerator != nullptr && !CanMean(name, request.devices.accelerator)) {
     return InvalidArgumentError(
         StrCat("Cannot use accelerator=\"", request.accelerator->name(), "\" with ", named->name(),
                " devices (", Quoted(Trim(devices)), ")."),
@@ -88,15 +94,38 @@ StatusOr<Choice> Choose(const Request& request, const Host& host,
   if (request.accelerator != nullptr) return Choice{request.accelerator, false, ""};
   std::string variable = host.Variable("PJRT_DEVICE").value_or("auto");
   if (CanonicalName(variable) == "auto") {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* detected, registry.Detect(host));
-    return Choice{detected, true, ""};
+    std::vector<std::string> passed_over;
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* detected, registry.Detect(host, &passed_over));
+    if (passed_over.empty()) return Choice{detected, true, ""};
+    std::string name = detected->name();
+    return Choice{
+        detected, true, "",
+        StrCat("Using ", name, ", because ", Join(passed_over, " Also, "), " If you mean ", name,
+               ", pass accelerator=\"", name, "\" or set PJRT_DEVICE=", Upper(name), ".")};
   }
-  StatusOr<const Accelerator*> named = registry.Find(variable);
+  StatusOr<const Accelerator*> named = registry.Find(variable, host);
   if (!named.ok()) {
-    return InvalidArgumentError(StrCat("PJRT_DEVICE=", Quoted(variable), " names no accelerator."),
-                                named.status().hint());
+    return Status(
+        named.status().code(),
+        StrCat("Cannot use PJRT_DEVICE=", Quoted(variable), ". ", named.status().message()),
+        named.status().hint());
   }
   return Choice{*named, host.Variable(kDetectedDevice) == variable, ", which PJRT_DEVICE asks for"};
+}
+
+std::optional<std::string> IfNews(const std::string& warning, const Host& host) {
+  static Published<std::string> last;
+  if (warning.empty()) return std::nullopt;
+  const std::string* before = last.Get();
+  return last.Set(host.Locate("/") + warning) == before ? std::nullopt : std::optional(warning);
+}
+
+std::optional<std::string> DetectionWarning(const std::string& accelerator,
+                                            const std::string& devices, const Host& host) {
+  const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
+  StatusOr<Request> request = ParseRequest(accelerator, devices, registry, &host);
+  StatusOr<Choice> choice = request.ok() ? Choose(*request, host, registry) : request.status();
+  return choice.ok() ? IfNews(choice->warning, host) : std::nullopt;
 }
 
 StatusOr<Selection> Select(const Request& request, const Choice& choice, const Host& host,
@@ -125,7 +154,7 @@ StatusOr<Selection> Select(const Request& request, const Choice& choice, const H
         "Pass only one of nprocs and devices.");
   }
   auto missing = [&](int index) { return index >= availability.device_count; };
-  if (!accelerator.has_virtual_devices() &&
+  if (!accelerator.has_virtual_devices() && !availability.count_is_assumed &&
       std::any_of(selection.devices.begin(), selection.devices.end(), missing)) {
     return TooFew(request, selection.devices, name, availability);
   }
@@ -146,7 +175,7 @@ StatusOr<Selection> Select(const Request& request, const Choice& choice, const H
 StatusOr<Selection> Resolve(const std::string& accelerator, const std::string& devices,
                             const Host& host, const AcceleratorRegistry& registry) {
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto request,
-                               internal::ParseRequest(accelerator, devices, registry));
+                               internal::ParseRequest(accelerator, devices, registry, &host));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto choice, internal::Choose(request, host, registry));
   return internal::Select(request, choice, host, registry);
 }

@@ -3,6 +3,7 @@
 #include "discovery/built_in.h"
 #include "discovery/cores.h"
 #include "discovery/device_request.h"
+#include "discovery/gpu.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -25,6 +26,14 @@ class Cpu : public Accelerator {
         {}, {"xla_plugins/xla_cpu_pjrt/xla_cpu_pjrt.so"}, "pip install xla-cpu-pjrt"};
   }
 
+  AcceleratorProfile Profile(const Host&) const override {
+    AcceleratorProfile profile;
+    profile.variables = {kCountVariable};
+    profile.torch_device = "cpu";
+    profile.torch_backend = "gloo";
+    return profile;
+  }
+
   bool has_virtual_devices() const override { return true; }
 
   StatusOr<int> AutoDeviceCount(const Host& host, const Availability&) const override {
@@ -34,7 +43,7 @@ class Cpu : public Accelerator {
   StatusOr<WorkerLayout> LayOutWorkers(const Host&, const Selection& selection) const override {
     WorkerLayout layout;
     // So that no library in a CPU job wakes other hardware.
-    layout.import_environment = {{"JAX_PLATFORMS", "cpu"}, {"CUDA_VISIBLE_DEVICES", ""}};
+    layout.import_environment = {{"JAX_PLATFORMS", "cpu"}, {kCudaMask, ""}, {kHipMask, ""}};
     layout.shared_environment = {{kCountVariable, StrCat(selection.devices_per_process)}};
     layout.workers.assign(selection.process_count, {{}, Iota(selection.devices_per_process)});
     return layout;

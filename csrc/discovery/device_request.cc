@@ -30,7 +30,8 @@ StatusOr<DeviceRequest> ParseIndices(const std::string& text, const std::string&
     if (colon != entry.npos) {
       std::string name = CanonicalName(entry.substr(0, colon));
       if (name.empty()) return Refuse(text, StrCat(Quoted(entry), " names no accelerator"));
-      if (!request.accelerator.empty() && request.accelerator != name) {
+      if (CanMean(name, request.accelerator)) name = request.accelerator;
+      if (!request.accelerator.empty() && !CanMean(request.accelerator, name)) {
         return Refuse(text, StrCat("it mixes ", request.accelerator, " and ", name, " devices"),
                       "A job runs on one accelerator: list devices of one kind.");
       }

@@ -1,9 +1,11 @@
 #include "discovery/holders.h"
 
+#include <fnmatch.h>
 #include <unistd.h>
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "discovery/variables.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -38,6 +40,23 @@ std::vector<std::string> OwnOpenFiles(const Host& host) {
   AddOpenFiles(Host({}, {}), "self", host, files);
   if (host.described()) AddOpenFiles(host, StrCat(getpid()), host, files);
   return files;
+}
+
+bool MatchesAny(const std::vector<std::string>& patterns, const std::string& path) {
+  return std::any_of(patterns.begin(), patterns.end(), [&path](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), path.c_str(), 0) == 0;
+  });
+}
+
+std::optional<std::string> OwnOpenDriverNode(const Host& host,
+                                             const AcceleratorRegistry& registry) {
+  std::vector<std::string> named = SplitList(host.Variable(kDriverNodes).value_or(""), '\n');
+  std::vector<std::string> names = registry.Names();
+  for (const std::string& file : OwnOpenFiles(host)) {
+    auto owns = [&](const std::string& name) { return (*registry.Find(name))->IsDriverNode(file); };
+    if (MatchesAny(named, file) || std::any_of(names.begin(), names.end(), owns)) return file;
+  }
+  return std::nullopt;
 }
 
 std::vector<Holder> FindHolders(const Host& host, const Accelerator& accelerator) {

@@ -1,49 +1,39 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/built_in.h"
+#include "discovery/outside.h"
 #include "discovery/plugin_search.h"
 
 namespace pjrt_bridge {
 namespace {
 
-constexpr const char* kReservedNames[] = {"auto", "cpu", "cuda", "tpu"};
+// "rocm" is not among them: a program may have its own accelerator of that name.
+constexpr const char* kReservedNames[] = {"gpu", "auto", "cpu", "cuda", "tpu"};
 
-bool IsValidName(const std::string& name) {
+}  // namespace
+
+std::string internal::CanonicalName(const std::string& text) { return Lower(Trim(text)); }
+
+bool internal::IsValidName(const std::string& name) {
   return !name.empty() && name[0] >= 'a' && name[0] <= 'z' &&
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == name.npos;
 }
 
-Availability Describe(const Accelerator& accelerator, const Host& host) {
-  StatusOr<Availability> probed = accelerator.Probe(host);
-  Availability availability = probed.ok() ? *probed : Availability{};
-  auto report = [&availability](const Status& status) {
-    if (status.ok() || availability.problem) return;
-    availability.problem = status.message();
-    if (!status.hint().empty()) availability.hint = status.hint();
-  };
-  report(probed.status());
-  StatusOr<std::string> plugin = internal::FindPlugin(accelerator, host);
-  if (plugin.ok()) availability.plugin = *plugin;
-  report(plugin.status());
-  return availability;
-}
-
-}  // namespace
-
-std::string internal::CanonicalName(const std::string& text) {
-  std::string name = Lower(Trim(text));
-  return name == "gpu" ? "cuda" : name;
+bool internal::CanMean(const std::string& general, const std::string& specific) {
+  return general == specific || (general == "gpu" && (specific == "cuda" || specific == "rocm"));
 }
 
 struct AcceleratorRegistry::Entry {
   std::string name;
+  Origin origin;
   std::shared_ptr<const Accelerator> accelerator;
   const Entry* older;
 };
 
 AcceleratorRegistry::AcceleratorRegistry() {
-  for (auto& accelerator : {internal::MakeCpu(), internal::MakeCuda(), internal::MakeTpu()}) {
-    Push(accelerator->name(), accelerator);
+  using namespace internal;
+  for (auto& accelerator : {MakeCpu(), MakeCuda(), MakeTpu()}) {
+    Push(accelerator->name(), Origin::kBuiltIn, accelerator);
   }
 }
 
@@ -56,47 +46,96 @@ AcceleratorRegistry& AcceleratorRegistry::Global() {
   return *registry;
 }
 
-void AcceleratorRegistry::Push(std::string name, std::shared_ptr<const Accelerator> accelerator) {
-  auto* entry = new Entry{std::move(name), std::move(accelerator), newest_};
+auto AcceleratorRegistry::Push(std::string name, Origin origin,
+                               std::shared_ptr<const Accelerator> accelerator) const
+    -> const Entry* {
+  auto* entry = new Entry{std::move(name), origin, std::move(accelerator), newest_};
   while (!newest_.compare_exchange_weak(entry->older, entry)) {
   }
+  return entry;
+}
+
+auto AcceleratorRegistry::Newest(const std::string& name,
+                                 std::initializer_list<Origin> origins) const -> const Entry* {
+  const Entry* entry = newest_;
+  while (entry != nullptr && (entry->name != name || !Contains(origins, entry->origin))) {
+    entry = entry->older;
+  }
+  return entry;
 }
 
 Status AcceleratorRegistry::Register(std::shared_ptr<const Accelerator> accelerator) {
   if (accelerator == nullptr) return InvalidArgumentError("Cannot register a null accelerator.");
   std::string name = internal::CanonicalName(accelerator->name());
-  if (!IsValidName(name) || Contains(kReservedNames, name)) {
+  if (!internal::IsValidName(name) || Contains(kReservedNames, name)) {
     return InvalidArgumentError(
         StrCat("Cannot register an accelerator named ", Quoted(accelerator->name()), "."),
-        StrCat("Use a letter followed by letters, digits and underscores, and none of gpu, ",
+        StrCat("Use a letter followed by letters, digits and underscores, and none of ",
                Join(kReservedNames, ", "), "."));
   }
-  Push(std::move(name), std::move(accelerator));
+  Push(std::move(name), Origin::kRegistered, std::move(accelerator));
   return OkStatus();
 }
 
 StatusOr<const Accelerator*> AcceleratorRegistry::Find(const std::string& name) const {
-  std::string wanted = internal::CanonicalName(name);
-  for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
-    if (entry->name == wanted) return entry->accelerator.get();
-  }
-  return InvalidArgumentError(StrCat("There is no accelerator named ", Quoted(name), "."),
-                              StrCat("Use one of auto, ", Join(Names(), ", "), "."));
+  const Entry* entry =
+      Newest(internal::CanonicalName(name), {Origin::kBuiltIn, Origin::kRegistered});
+  if (entry != nullptr) return entry->accelerator.get();
+  return Find(name, Host::Current());
 }
+
+StatusOr<const Accelerator*> AcceleratorRegistry::Find(const std::string& name,
+                                                       const Host& host) const {
+  std::string wanted = internal::CanonicalName(name);
+  if (wanted == "gpu") return GpuOf(host);
+  const Entry* entry = Newest(wanted, {Origin::kBuiltIn, Origin::kRegistered});
+  if (entry == nullptr) entry = Newest(wanted, {Origin::kInstalled});
+  if (entry != nullptr) return entry->accelerator.get();
+  return LookUp(name, host);
+}
+
+StatusOr<const Accelerator*> AcceleratorRegistry::LookUp(const std::string& name,
+                                                         const Host& host) const {
+  using namespace internal;
+  std::string wanted = CanonicalName(name);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<std::string> installed, InstalledNames());
+  if (Contains(installed, wanted)) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto accelerator, LoadInstalled(wanted));
+    return Push(wanted, Origin::kInstalled, std::move(accelerator))->accelerator.get();
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<std::string> outside, OutsideNames(host, *this));
+  if (Contains(outside, wanted)) {
+    const Entry* entry = Newest(wanted, {Origin::kListed});
+    return (entry ? entry : Push(wanted, Origin::kListed, MakeListed(wanted)))->accelerator.get();
+  }
+  std::vector<std::string> names = Names();
+  names.insert(names.end(), outside.begin(), outside.end());
+  return InvalidArgumentError(StrCat("There is no accelerator named ", Quoted(name), "."),
+                              StrCat("Use one of auto, ", Join(names, ", "), "."));
+}
+
+const Accelerator* AcceleratorRegistry::GpuOf(const Host&) const { return *Find("cuda"); }
 
 std::vector<std::string> AcceleratorRegistry::Names() const {
   std::vector<std::string> names;
   for (const Entry* entry = newest_; entry != nullptr; entry = entry->older) {
-    if (!Contains(names, entry->name)) names.insert(names.begin(), entry->name);
+    bool outside = entry->origin == Origin::kInstalled || entry->origin == Origin::kListed;
+    if (!outside && !Contains(names, entry->name)) names.insert(names.begin(), entry->name);
   }
   return names;
 }
 
-StatusOr<const Accelerator*> AcceleratorRegistry::Detect(const Host& host) const {
+StatusOr<const Accelerator*> AcceleratorRegistry::Detect(
+    const Host& host, std::vector<std::string>* passed_over) const {
   for (const char* name : {"tpu", "cuda"}) {
+    if (Newest(name, {Origin::kRegistered}) != nullptr) continue;  // Chosen only by name.
     const Accelerator* accelerator = *Find(name);
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability availability, accelerator->Probe(host));
-    if (availability.device_count > 0) return accelerator;
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability found, accelerator->Probe(host));
+    if (found.only_by_name) continue;
+    if (found.device_count > 0) return accelerator;
+    if (passed_over == nullptr || found.chips.empty() || found.hidden_by_choice) continue;
+    passed_over->push_back(Trim(StrCat("this host's ", name, " devices cannot be used. ",
+                                       found.problem.value_or(""), " ", found.hint.value_or(""))));
   }
   return Find("cpu");
 }
@@ -105,11 +144,25 @@ Status RegisterAccelerator(std::shared_ptr<const Accelerator> accelerator) {
   return AcceleratorRegistry::Global().Register(std::move(accelerator));
 }
 
+Availability internal::DiscoverOne(const std::string& name, const Host& host,
+                                   const AcceleratorRegistry& registry) {
+  StatusOr<const Accelerator*> accelerator = registry.Find(name, host);
+  StatusOr<Availability> probed =
+      accelerator.ok() ? (*accelerator)->Probe(host) : accelerator.status();
+  Availability availability = probed.ok() ? *probed : Availability{};
+  availability.Report(probed.status());
+  if (!accelerator.ok()) return availability;
+  StatusOr<std::string> plugin = FindPlugin(**accelerator, host);
+  if (plugin.ok()) availability.plugin = *plugin;
+  availability.Report(plugin.ok() ? (*accelerator)->CheckPlugin(host, *plugin) : plugin.status());
+  return availability;
+}
+
 std::map<std::string, Availability> Discover(const Host& host,
                                              const AcceleratorRegistry& registry) {
   std::map<std::string, Availability> found;
   for (const std::string& name : registry.Names()) {
-    found[name] = Describe(**registry.Find(name), host);
+    found[name] = internal::DiscoverOne(name, host, registry);
   }
   return found;
 }

@@ -18,14 +18,24 @@ struct Choice {
   const Accelerator* accelerator;
   bool detected;       // Nobody asked for it by name.
   std::string origin;  // For messages: empty, or where a name other than an argument came from.
+  std::string warning = "";  // Set if detection passed over hardware that is present but unusable.
 };
 
+// `host` tells what a name means. By default it is this process's, read only if it is needed.
 StatusOr<Request> ParseRequest(const std::string& accelerator, const std::string& devices,
-                               const AcceleratorRegistry& registry);
+                               const AcceleratorRegistry& registry, const Host* host = nullptr);
 
 // The argument, else PJRT_DEVICE, else detection. A name needs no hardware.
 StatusOr<Choice> Choose(const Request& request, const Host& host,
                         const AcceleratorRegistry& registry);
+
+// `warning`, a Choice's, unless it is empty or this process has just been given the same one.
+std::optional<std::string> IfNews(const std::string& warning, const Host& host);
+
+// That, for the choice that these arguments come to. Nothing if they come to none.
+PJRT_BRIDGE_API std::optional<std::string> DetectionWarning(const std::string& accelerator,
+                                                            const std::string& devices,
+                                                            const Host& host);
 
 StatusOr<Selection> Select(const Request& request, const Choice& choice, const Host& host,
                            const AcceleratorRegistry& registry);

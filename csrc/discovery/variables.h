@@ -11,6 +11,8 @@ inline constexpr char kWorkerShare[] = "PJRT_BRIDGE_SHARE";
 inline constexpr char kDetectedDevice[] = "PJRT_BRIDGE_DETECTED";
 // Comes before the names of the variables in RecordOuterLaunchers().
 inline constexpr char kOuterPrefix[] = "PJRT_BRIDGE_OUTER_";
+// Patterns, one to a line, for the driver nodes of accelerators that the template does not have.
+inline constexpr char kDriverNodes[] = "PJRT_BRIDGE_DRIVER_NODES";
 // A directory private to the launch on this host.
 inline constexpr char kLaunchDirectory[] = "PJRT_BRIDGE_LAUNCH_DIR";
 

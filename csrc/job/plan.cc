@@ -1,5 +1,7 @@
 #include "job/plan.h"
 
+#include <set>
+
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/cores.h"
@@ -72,6 +74,31 @@ void WarnOfUnusedHosts(const Host& host, LaunchPlan& plan) {
                                  "`srun --ntasks-per-node=1`."));
 }
 
+void WarnOfAssumedCount(const Request& request, const Choice& choice, const Host& host,
+                        LaunchPlan& plan) {
+  if (request.devices.is_explicit() || request.process_count) return;
+  StatusOr<Availability> found = choice.accelerator->Probe(host);
+  if (found.ok() && found->count_is_assumed) {
+    plan.warnings.push_back(StrCat(*found->problem, " ", *found->hint));
+  }
+}
+
+// The template has only the built-in accelerators, so it is told the nodes of the others.
+void NameDriverNodes(const Choice& choice, const AcceleratorRegistry& registry, LaunchPlan& plan) {
+  std::vector<const Accelerator*> accelerators = {choice.accelerator};
+  for (const std::string& name : registry.Names()) accelerators.push_back(*registry.Find(name));
+  std::set<std::string> patterns;
+  for (const Accelerator* accelerator : accelerators) {
+    for (std::string& pattern : accelerator->DriverNodes()) patterns.insert(std::move(pattern));
+  }
+  AcceleratorRegistry built_in;
+  for (const std::string& name : built_in.Names()) {
+    for (const std::string& pattern : (*built_in.Find(name))->DriverNodes())
+      patterns.erase(pattern);
+  }
+  if (!patterns.empty()) plan.import_environment[kDriverNodes] = Join(patterns, "\n");
+}
+
 StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
                                  const std::string& kind, const Placement& outer, const Host& host,
                                  const AcceleratorRegistry& registry) {
@@ -106,6 +133,8 @@ StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
     shared["TORCHELASTIC_USE_AGENT_STORE"] = std::nullopt;  // No agent serves the port we pick.
   }
   if (!outer.launched()) WarnOfUnusedHosts(host, plan);
+  WarnOfAssumedCount(request, choice, host, plan);
+  NameDriverNodes(choice, registry, plan);
   for (const std::string& name : registry.Names()) {
     for (std::string& module : (*registry.Find(name))->UnsafeImports(host)) {
       plan.unsafe_imports.push_back(std::move(module));
@@ -137,6 +166,8 @@ StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Plac
     plan.warnings.push_back(StrCat("devices_per_process is ignored, since another launcher (",
                                    outer.source, ") started this process."));
   }
+  PJRT_BRIDGE_RETURN_IF_ERROR(choice.accelerator->CheckDriverAgrees(
+      host, host.With(plan.import_environment), Iota(plan.selection.devices.size())));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rendezvous, SharedRendezvous(host, outer, ""));
   Overwrite(plan.shared_environment, rendezvous);
   Overwrite(plan.shared_environment, JobVariables(outer));
@@ -150,7 +181,8 @@ StatusOr<std::optional<std::vector<int>>> GivenShare(const Choice& choice, const
                                                      int per_process, const Host& host) {
   const Accelerator& accelerator = *choice.accelerator;
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability availability, accelerator.Probe(host));
-  if (!accelerator.has_virtual_devices() && availability.device_count == per_process) {
+  bool counted = !accelerator.has_virtual_devices() && !availability.count_is_assumed;
+  if (counted && availability.device_count == per_process) {
     return std::optional(Iota(per_process));
   }
   // A launcher inside one of our workers passes on a share that is not its tasks'.
@@ -214,8 +246,11 @@ StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
                                    "Make every launch from the calling process.");
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice, Choose(request, host, registry));
-  if (OwnsHost(outer)) return PlanWorkers(request, choice, kind, outer, host, registry);
-  return PlanJoin(request, choice, outer, host, registry);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(
+      LaunchPlan plan, OwnsHost(outer) ? PlanWorkers(request, choice, kind, outer, host, registry)
+                                       : PlanJoin(request, choice, outer, host, registry));
+  if (auto warning = IfNews(choice.warning, host)) plan.warnings.push_back(*warning);
+  return plan;
 }
 
 }  // namespace pjrt_bridge::internal

@@ -62,10 +62,12 @@ ClientState::~ClientState() {
 }
 
 StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
-                                                          const Options& options, StoreView store) {
+                                                          const Options& options, StoreView store,
+                                                          CompilerTraits compiler) {
   auto client = std::make_shared<ClientState>();
   client->plugin = &plugin;
   client->store = std::move(store);
+  client->compiler = std::move(compiler);
   std::vector<PJRT_NamedValue> values = ToNamedValues(options);
   PJRT_ARGS(PJRT_Client_Create, create);
   create.create_options = values.data();

@@ -1,6 +1,8 @@
+#include "base/lists.h"
 #include "base/text.h"
 #include "pjrt/program_text.h"
 #include "pjrt/protos.h"
+#include "pjrt/quiet_logs.h"
 #include "pjrt/state.h"
 
 namespace pjrt_bridge::internal {
@@ -42,6 +44,36 @@ Status Describe(PJRT_Executable* unloaded, ExecutableState& state) {
   return OkStatus();
 }
 
+Status CheckRefusals(const CompilerTraits& compiler, std::string_view code) {
+  for (const CompilerTraits::Refusal& refusal : compiler.refusals) {
+    if (MentionsAny(code, refusal.words)) return refusal.status;
+  }
+  return OkStatus();
+}
+
+Status CompileFailure(const CompilerTraits& compiler, const Status& failure, size_t device_count) {
+  std::string hint = "Pass StableHLO text or bytecode with a function named main.";
+  for (const CompilerTraits::Remedy& remedy : compiler.remedies) {
+    if (MentionsAny(failure.message(), {remedy.words})) hint = remedy.hint;
+  }
+  return Status(failure.code(),
+                StrCat("Cannot compile the program for ", Counted(device_count, "device"), ": ",
+                       failure.message()),
+                hint);
+}
+
+// The ids of `devices` in the order of the plugin's replicas. That is the caller's order, unless
+// the compiler wants another and the program cannot tell the difference.
+std::vector<int> ReplicaIds(const CompilerTraits& compiler, std::string_view code,
+                            const std::vector<Device>& devices) {
+  std::vector<int> ids;
+  for (const Device& device : devices) ids.push_back(device.id());
+  if (compiler.wants_ascending_devices && !MayDependOnReplicaOrder(code, ids.size())) {
+    std::sort(ids.begin(), ids.end());
+  }
+  return ids;
+}
+
 }  // namespace
 
 ExecutableState::~ExecutableState() {
@@ -55,12 +87,17 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
                                     std::string_view code, const std::vector<Device>& devices) {
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckProgramText(code, devices.size()));
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckRefusals(client->compiler, code));
   auto state = std::make_shared<ExecutableState>();
   state->client = client;
-  std::vector<int> ids;
   for (const Device& device : devices) {
-    ids.push_back(device.id());
     if (device.state().addressable) state->devices.push_back(device);
+  }
+  std::vector<int> ids = ReplicaIds(client->compiler, code, devices);
+  for (int id : ids) {
+    for (int place : Iota(state->devices.size())) {
+      if (state->devices[place].id() == id) state->plugin_order.push_back(place);
+    }
   }
 
   constexpr std::string_view kFormat = "mlir";
@@ -76,11 +113,10 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
   compile.program = &program;
   compile.compile_options = options.data();
   compile.compile_options_size = options.size();
-  if (Status status = PJRT_CALL(client->api(), PJRT_Client_Compile, compile); !status.ok()) {
-    return Status(status.code(),
-                  StrCat("Cannot compile the program for ", Counted(ids.size(), "device"), ": ",
-                         status.message()),
-                  "Pass StableHLO text or bytecode with a function named main.");
+  {
+    QuietLogs quiet;
+    Status status = PJRT_CALL(client->api(), PJRT_Client_Compile, compile);
+    if (!status.ok()) return CompileFailure(client->compiler, status, ids.size());
   }
   state->raw = compile.executable;
 

@@ -55,7 +55,7 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
   inputs.reserve(devices.size() * input_count);
   std::vector<PJRT_Buffer* const*> input_lists;
   std::vector<PJRT_Buffer**> output_lists;
-  for (size_t replica = 0; replica < devices.size(); ++replica) {
+  for (int replica : state_->plugin_order) {
     PJRT_BRIDGE_RETURN_IF_ERROR(
         CheckArguments(arguments[replica], input_count, devices[replica], state_->parameters));
     input_lists.push_back(inputs.data() + inputs.size());

@@ -99,10 +99,36 @@ Status CheckCalls(std::string_view program) {
   return OkStatus();
 }
 
+bool IsBytecode(std::string_view program) { return StartsWith(program, "ML\xEFR"); }
+
+// Whether each replica_groups attribute is a single group, as its type shows: tensor<1x4xi64>.
+bool HasOnlyWholeGroups(std::string_view text) {
+  for (size_t at = 0; (at = text.find("replica_groups", at)) != text.npos; ++at) {
+    std::string_view type = text.substr(std::min(text.find("tensor<", at), text.size()));
+    if (!StartsWith(type, "tensor<1x") && !StartsWith(type, "tensor<0x")) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
+bool MentionsAny(std::string_view program, const std::vector<std::string>& words) {
+  return std::any_of(words.begin(), words.end(),
+                     [&](const std::string& word) { return program.find(word) != program.npos; });
+}
+
+bool MayDependOnReplicaOrder(std::string_view program, size_t replica_count) {
+  if (MentionsAny(program, {"replica_id", "all_gather", "all_to_all", "reduce_scatter",
+                            "collective_", "send", "recv", "infeed", "outfeed", "custom_call"})) {
+    return true;
+  }
+  if (replica_count <= 2 || !MentionsAny(program, {"all_reduce", "cross-replica-sum"}))
+    return false;
+  return IsBytecode(program) || !HasOnlyWholeGroups(program);
+}
+
 Status CheckProgramText(std::string_view program, size_t replica_count) {
-  if (StartsWith(program, "ML\xEFR")) return OkStatus();  // Bytecode.
+  if (IsBytecode(program)) return OkStatus();
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckCalls(program));
   return CheckGroups(program, replica_count);
 }

@@ -2,6 +2,7 @@
 
 #include "pjrt/api.h"
 #include "pjrt_bridge/client.h"
+#include "pjrt_bridge/compiler_traits.h"
 #include "pjrt_bridge/key_value_store.h"
 
 // What the public handles share. Destructors go through PJRT_CALL, so in a forked child they leave
@@ -32,6 +33,7 @@ struct ClientState {
   const Plugin* plugin = nullptr;
   PJRT_Client* raw = nullptr;
   StoreView store;
+  CompilerTraits compiler;
   std::string platform;
   std::string platform_version;
   std::vector<DeviceState> devices;
@@ -43,13 +45,16 @@ struct ExecutableState {
   std::shared_ptr<const ClientState> client;
   PJRT_LoadedExecutable* raw = nullptr;
   std::vector<Device> devices;
+  // The plugin takes arguments in its own order of replicas. These are their places in `devices`.
+  std::vector<int> plugin_order;
   std::optional<std::vector<Shape>> parameters;  // Nothing if the plugin does not reveal them.
   size_t output_count = 0;
 };
 
 // `store.store` may be null.
 StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
-                                                          const Options& options, StoreView store);
+                                                          const Options& options, StoreView store,
+                                                          CompilerTraits compiler);
 
 // Every device of the client, or only this process's, in the plugin's order.
 std::vector<Device> DevicesOf(const std::shared_ptr<const ClientState>& client,

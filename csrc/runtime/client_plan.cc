@@ -59,12 +59,15 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
   bool makes_own = choice.accelerator->has_virtual_devices() && placement.source != "pjrt-bridge";
   if (request.devices.kind != DeviceRequest::Kind::kAuto || !shares_host || makes_own) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
+    PJRT_BRIDGE_RETURN_IF_ERROR(
+        choice.accelerator->CheckDriverAgrees(host, host, selection.devices));
     return OwnDevices{selection.devices, {}};
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(LaunchPlan plan,
                                PlanShare(request, choice, placement, host, registry));
   EnvironmentChanges environment = std::move(plan.worker_environments[0]);
   PJRT_BRIDGE_ASSIGN_OR_RETURN(DeviceRequest share, ParseDevices(*environment[kWorkerShare] + ","));
+  PJRT_BRIDGE_RETURN_IF_ERROR(choice.accelerator->CheckDriverAgrees(host, host, share.indices));
   environment.erase(kWorkerShare);
   plan.shared_environment.erase(kDetectedDevice);
   environment.merge(plan.shared_environment);
@@ -78,6 +81,7 @@ StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& reque
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, PlacementOn(plan.host));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice,
                                Choose(request, plan.host, AcceleratorRegistry::Global()));
+  plan.detection_warning = choice.warning;
   StatusOr<std::string> plugin =
       options.plugin.empty() ? FindPluginOrFallBack(choice, plan) : options.plugin;
   // Missing hardware is the better explanation, so it comes before a missing plugin.
@@ -92,6 +96,7 @@ StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& reque
   plan.host = plan.host.With(own.environment);
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability availability, plan.accelerator->Probe(plan.host));
   plan.available = availability.device_count;
+  plan.counted = !plan.accelerator->has_virtual_devices() && !availability.count_is_assumed;
   PJRT_BRIDGE_RETURN_IF_ERROR(PlanStore(options, placement, plan));
   // A worker's launcher has looked already, and its peers may have the nodes open.
   if (!placement.launched()) {

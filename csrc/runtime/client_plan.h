@@ -22,8 +22,10 @@ struct ClientPlan {
   ClientSetup setup = {};
   // Whether fewer or other devices than `request.devices` would be wrong, not merely surprising.
   bool exact = false;
-  int available = 0;  // The number of devices that "all" means.
+  int available = 0;    // The number of devices that "all" means.
+  bool counted = true;  // False if that number is no forecast, so that the plugin may differ.
   std::shared_ptr<KeyValueStore> store = nullptr;
+  std::string detection_warning = "";
   std::vector<std::string> warnings = {};
 };
 

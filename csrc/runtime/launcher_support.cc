@@ -44,7 +44,7 @@ StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Placement&
                                    const Host& host) {
   const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Request request,
-                               ParseRequest(launch.accelerator, launch.devices, registry));
+                               ParseRequest(launch.accelerator, launch.devices, registry, &host));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(request.process_count,
                                OptionalCount("nprocs", launch.process_count));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(request.devices_per_process,
@@ -53,7 +53,7 @@ StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Placement&
                                PlanLaunch(request, launch.kind, outer, host, registry));
   if (plan.joins) return plan;
   PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* accelerator,
-                               registry.Find(plan.selection.accelerator));
+                               registry.Find(plan.selection.accelerator, host));
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotHeldByCaller(host, *accelerator, plan.selection));
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotHeld(host, *accelerator, plan.selection.devices));
   return plan;
@@ -61,14 +61,7 @@ StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Placement&
 
 std::optional<std::string> OpenDriver(const Host& host) {
   if (PluginClaimed()) return "a PJRT plugin";
-  const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
-  std::vector<std::string> files = OwnOpenFiles(host);
-  for (const std::string& name : registry.Names()) {
-    for (const std::string& file : files) {
-      if ((*registry.Find(name))->IsDriverNode(file)) return file;
-    }
-  }
-  return std::nullopt;
+  return OwnOpenDriverNode(host, AcceleratorRegistry::Global());
 }
 
 StatusOr<std::pair<std::string, int>> OwnDevice(const Host& host) {

@@ -1,7 +1,6 @@
-#include <dlfcn.h>
-
 #include <cstdlib>
 
+#include "base/libraries.h"
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/holders.h"
@@ -73,7 +72,7 @@ StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, Cli
       StrCat("Expected ", Counted(wanted.size(), plan.accelerator->name() + " device"),
              ", but the plugin offers ", offered.size(), ".");
   if (!plan.exact && !offered.empty()) {
-    if (!plan.accelerator->has_virtual_devices()) plan.warnings.push_back(mismatch);
+    if (plan.counted) plan.warnings.push_back(mismatch);
     return offered;
   }
   std::vector<Device> picked = Pick(offered, wanted);
@@ -85,11 +84,13 @@ StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, Cli
 
 StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan, const std::string& store_prefix) {
   ScopedEnvironment environment(plan.setup.environment);
-  for (const std::string& library : plan.setup.libraries)
-    dlopen(library.c_str(), RTLD_LAZY | RTLD_LOCAL);
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(const Plugin* plugin, Plugin::Load(plan.request.plugin));
+  for (const std::string& library : plan.setup.libraries) CanLoad(library);
+  StatusOr<const Plugin*> loaded = Plugin::Load(plan.request.plugin);
+  if (!loaded.ok()) return plan.accelerator->ExplainClientFailure(loaded.status());
+  const Plugin* plugin = *loaded;
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckSameEnvironment(plugin, plan));
-  auto state = CreateClient(*plugin, plan.setup.options, {plan.store, store_prefix});
+  auto state =
+      CreateClient(*plugin, plan.setup.options, {plan.store, store_prefix}, plan.setup.compiler);
   if (!state.ok()) return Explain(plan, state.status());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Device> devices,
                                TakeWanted(DevicesOf(*state, true), plan));

@@ -87,6 +87,8 @@ Live MakeClient(const InitOptions& options, const internal::Request& request,
     return runtime.live;
   });
   if (!made_here) return live;
+  if (auto news = internal::IfNews(plan.detection_warning, plan.host))
+    plan.warnings.push_back(*news);
   for (const std::string& warning : plan.warnings) {
     if (options.on_warning) {
       options.on_warning(warning);
@@ -102,8 +104,8 @@ StatusOr<std::vector<int>> PositionsOf(const std::vector<std::string>& names,
   std::vector<int> positions;
   for (const std::string& name : names) {
     StatusOr<DeviceRequest> parsed = internal::ParseDevices(name);
-    bool known = parsed.ok() && Upper(parsed->accelerator) == type && parsed->indices.size() == 1 &&
-                 parsed->indices[0] < device_count;
+    bool known = parsed.ok() && internal::CanMean(parsed->accelerator, Lower(type)) &&
+                 parsed->indices.size() == 1 && parsed->indices[0] < device_count;
     if (!known || Contains(positions, parsed->indices[0])) {
       return InvalidArgumentError(
           StrCat("Cannot replicate over ", Quoted(name),
@@ -121,7 +123,8 @@ StatusOr<std::shared_ptr<Client>> Initialize(const InitOptions& options, const C
   if (auto* refusal = ceded.Get()) return FailedPreconditionError(refusal->first, refusal->second);
   PJRT_BRIDGE_ASSIGN_OR_RETURN(
       internal::Request request,
-      internal::ParseRequest(options.accelerator, options.devices, AcceleratorRegistry::Global()));
+      internal::ParseRequest(options.accelerator, options.devices, AcceleratorRegistry::Global(),
+                             options.host ? &*options.host : nullptr));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto live,
                                Locked([](Runtime& runtime) -> Live { return runtime.live; }));
   if (live == nullptr) {

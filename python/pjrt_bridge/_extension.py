@@ -10,12 +10,15 @@ OptionValue = str | int | float | bool | Sequence[int]
 
 
 class Accelerator(abc.ABC):
-    """Hardware for `register_accelerator`. An instance is pickled to every worker.
+    """Hardware for `register_accelerator`, or for the entry points `pjrt_bridge.accelerators`.
 
+    A registered instance is pickled to every worker, and an entry point is loaded there again.
     No method may wake a driver: they are called in processes that go on to launch workers.
     """
 
     name: str
+    # Shell patterns for the files that the driver has open once it is awake, such as "/dev/npu*".
+    driver_nodes: Sequence[str] = ()
 
     @abc.abstractmethod
     def probe(self) -> Availability:

@@ -49,6 +49,19 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class AcceleratorProfile:
+    """Private. The fields are those of AcceleratorProfile in accelerator.h."""
+
+    variables: list[str]
+    facts: dict[str, str]
+    conflict: tuple[str, str] | None  # A problem and its remedy.
+    device_labels: list[str]
+    torch_device: str
+    torch_backend: str
+    torch_runtime: str
+
+
+@dataclass(frozen=True)
 class LaunchPlan:
     """Private. The fields are those of LaunchPlan in csrc/job/plan.h."""
 

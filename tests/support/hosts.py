@@ -57,6 +57,24 @@ class DescribedHost:
         self.write("dev/nvidia-uvm")
         return self
 
+    def amd_gpus(self, count, target=90402):
+        nodes = "sys/class/kfd/kfd/topology/nodes"
+        self.write(f"{nodes}/0/properties", "cpu_cores_count 96\nsimd_count 0")
+        for index in range(count):
+            properties = {
+                "simd_count": 1216,
+                "gfx_target_version": target,
+                "location_id": (index + 1) << 8,
+                "domain": 0,
+                "drm_render_minor": 128 + 8 * index,
+                "unique_id": int(amd_uuid(index)[4:], 16),
+            }
+            lines = [f"{name} {value}" for name, value in properties.items()]
+            self.write(f"{nodes}/{index + 1}/properties", "\n".join(lines))
+            self.write(f"dev/dri/renderD{properties['drm_render_minor']}")
+        self.write("dev/kfd")
+        return self
+
     def holder(self, pid, node, *command):
         self.link(f"proc/{pid}/fd/7", node)
         self.write(f"proc/{pid}/cmdline", "\0".join([*command, ""]))
@@ -64,6 +82,10 @@ class DescribedHost:
 
 def gpu_uuid(index):
     return f"GPU-9e8d{index}5e3-aaaa-bbbb"
+
+
+def amd_uuid(index):
+    return f"GPU-f0a1b2c3d4e5f6{index:02x}"
 
 
 def srun(task, tasks_per_node, nodes="node[001-009]", **more):

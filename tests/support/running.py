@@ -91,9 +91,15 @@ def is_running(pid):
         return False
 
 
+def require_namespaces(kinds):
+    """The `unshare` command for these kinds, such as "nm". Skips the test where it is forbidden."""
+    unshare = ["unshare", f"-{kinds}" if os.geteuid() == 0 else f"-r{kinds}"]
+    if run(*unshare, "true", status=None).returncode != 0:
+        pytest.skip("cannot make a namespace")
+    return unshare
+
+
 def without_network():
     """A command prefix that leaves only loopback. libtpu is loaded under nothing else."""
-    unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
-    if run(*unshare, "true", status=None).returncode != 0:
-        pytest.skip("cannot make a network namespace")
-    return [*unshare, sys.executable, str(Path(__file__).with_name("with_loopback.py"))]
+    with_loopback = Path(__file__).with_name("with_loopback.py")
+    return [*require_namespaces("n"), sys.executable, str(with_loopback)]

@@ -1,41 +1,36 @@
-#include <unistd.h>
-
-#include "base/files.h"
-#include "base/fork_guard.h"
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/built_in.h"
-#include "discovery/cuda/gpus.h"
+#include "discovery/cuda/driver.h"
+#include "discovery/cuda/toolkit.h"
 
 namespace pjrt_bridge::internal {
 namespace {
 
-// Under site-packages/nvidia, each after those that it depends on.
-constexpr const char* kCuda13Libraries[] = {
-    "cu13/lib/libcudart.so.13",   "cu13/lib/libnvJitLink.so.13",      "cu13/lib/libnvrtc.so.13",
-    "cu13/lib/libcublasLt.so.13", "cu13/lib/libcublas.so.13",         "nccl/lib/libnccl.so.2",
-    "cu13/lib/libcupti.so.13",    "cu13/lib/libcusparse.so.12",       "cu13/lib/libcusolver.so.12",
-    "cu13/lib/libcufft.so.12",    "nvshmem/lib/libnvshmem_host.so.3", "cudnn/lib/libcudnn.so.9"};
-constexpr const char* kCuda12Libraries[] = {
-    "cuda_runtime/lib/libcudart.so.12", "nvjitlink/lib/libnvJitLink.so.12",
-    "cuda_nvrtc/lib/libnvrtc.so.12",    "cublas/lib/libcublasLt.so.12",
-    "cublas/lib/libcublas.so.12",       "nccl/lib/libnccl.so.2",
-    "cuda_cupti/lib/libcupti.so.12",    "cusparse/lib/libcusparse.so.12",
-    "cusolver/lib/libcusolver.so.11",   "cufft/lib/libcufft.so.11",
-    "nvshmem/lib/libnvshmem_host.so.3", "cudnn/lib/libcudnn.so.9"};
+constexpr char kOrder[] = "CUDA_DEVICE_ORDER";
 
-std::vector<std::string> PipLibraries(const Host& host, const std::string& plugin) {
-  bool cuda12 = plugin.find("xla_cuda12") != plugin.npos;
-  std::vector<std::string> found;
-  for (const char* library : cuda12 ? kCuda12Libraries : kCuda13Libraries) {
-    for (const std::string& root : host.plugin_roots()) {
-      std::string path = std::filesystem::path(root) / "nvidia" / library;
-      if (!IsFile(path)) continue;
-      found.push_back(path);
-      break;
-    }
+MaskMemory mask_memory;
+
+VisibleGpus Visible(const Host& host, const GpuInventory& gpus) {
+  return ApplyCudaMask(host.RawVariable(kCudaMask), gpus.usable);
+}
+
+// Each visible device's index as nvidia-smi gives it; empty if that cannot be told. The driver
+// numbers GPUs of one model in bus order, and a mixture by its own guess at their speed.
+std::vector<int> Identified(const Host& host, const GpuInventory& gpus) {
+  auto like_first = [&gpus](const Gpu& gpu) { return gpu.chip.kind == gpus.usable[0].chip.kind; };
+  bool certain = StartsWith(host.Variable(kCudaMask).value_or(""), "GPU-") ||
+                 host.Variable(kOrder) == "PCI_BUS_ID" ||
+                 std::all_of(gpus.usable.begin(), gpus.usable.end(), like_first);
+  return certain ? Visible(host, gpus).positions : std::vector<int>();
+}
+
+// The same for a bus address; nothing if no usable GPU is known to have it.
+std::optional<int> IndexAt(const GpuInventory& gpus, const std::string& address) {
+  for (size_t index = 0; index < gpus.usable.size(); ++index) {
+    if (!address.empty() && Lower(gpus.usable[index].chip.address) == address) return index;
   }
-  return found;
+  return std::nullopt;
 }
 
 class Cuda : public Accelerator {
@@ -49,70 +44,88 @@ class Cuda : public Accelerator {
     Availability availability;
     availability.chips = gpus.chips;
     availability.device_count = visible.entries.size();
+    // Slurm writes NoDevFiles for a job that asked for no GPU.
+    availability.hidden_by_choice = HidesAllOnPurpose(mask) || mask == "NoDevFiles";
 
+    Status problem = gpus.problem;
     bool narrowed = visible.entries.size() < gpus.usable.size() || !visible.why_short.empty();
     if (!gpus.usable.empty() && narrowed) {
-      availability.problem = StrCat(
-          "Of ", Counted(gpus.usable.size(), "GPU"), ", ",
-          mask ? StrCat(kCudaMask, "=", mask->empty() ? "\"\"" : *mask) : "MIG mode", " leaves ",
-          visible.entries.size(), visible.why_short.empty() ? "" : ": ", visible.why_short, ".");
-      availability.hint = mask
-                              ? StrCat("To use others, change or unset ", kCudaMask, ".")
-                              : StrCat("Name an instance from `nvidia-smi -L` in ", kCudaMask, ".");
-    } else if (!gpus.problem.ok()) {
-      availability.problem = gpus.problem.message();
-      if (!gpus.problem.hint().empty()) availability.hint = gpus.problem.hint();
+      problem =
+          NotFoundError(StrCat("Of ", Counted(gpus.usable.size(), "GPU"), ", ",
+                               mask ? Assignment(kCudaMask, *mask) : "MIG mode", " leaves ",
+                               visible.entries.size(), visible.why_short.empty() ? "" : ": ",
+                               visible.why_short, "."),
+                        mask ? StrCat("To use others, change or unset ", kCudaMask, ".")
+                             : StrCat("Name an instance from `nvidia-smi -L` in ", kCudaMask, "."));
     }
+    availability.Report(problem);
     return availability;
   }
 
-  StatusOr<PluginSearch> plugin() const override {
-    return PluginSearch{
-        {},
-        {"jax_plugins/xla_cuda13/xla_cuda_plugin.so", "jax_plugins/xla_cuda12/xla_cuda_plugin.so"},
-        "pip install \"pjrt-bridge[cuda]\""};
+  StatusOr<PluginSearch> plugin() const override { return PluginOn(Host::Current()); }
+
+  StatusOr<PluginSearch> PluginOn(const Host& host) const override {
+    return CudaPluginSearch(host, FindGpus(host));
   }
 
-  // Every worker sees all the selected GPUs, so that cuda:LOCAL_RANK is its own.
+  Status CheckPlugin(const Host& host, const std::string& plugin) const override {
+    return ForecastToolkit(host, FindGpus(host), plugin);
+  }
+
   StatusOr<WorkerLayout> LayOutWorkers(const Host& host,
                                        const Selection& selection) const override {
-    std::vector<std::string> visible =
-        ApplyCudaMask(host.RawVariable(kCudaMask), FindGpus(host).usable).entries;
-    Selection renumbered = selection;
-    renumbered.devices = Iota(selection.devices.size());
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, Accelerator::LayOutWorkers(host, renumbered));
-    if (selection.devices != Iota(visible.size())) {
-      layout.import_environment[kCudaMask] = Join(Pick(visible, selection.devices));
+    return LayOutGpuWorkers(selection, Visible(host, FindGpus(host)).entries, {kCudaMask});
+  }
+
+  Status CheckDriverAgrees(const Host& now, const Host& wanted,
+                           const std::vector<int>& devices) const override {
+    GpuInventory gpus = FindGpus(wanted);
+    std::vector<std::string> visible = Visible(wanted, gpus).entries;
+    std::optional<std::vector<std::string>> taken = AddressesInDriver();
+    if (!taken) {
+      mask_memory.Expect(visible);
+      return OkStatus();
     }
-    return layout;
+    std::optional<std::string> mask = wanted.RawVariable(kCudaMask);
+    std::string masks = mask ? Assignment(kCudaMask, *mask) : StrCat("an unset ", kCudaMask);
+    std::vector<int> meant = Identified(wanted, gpus);
+    if (meant.empty() || !IndexAt(gpus, taken->front())) {
+      return mask_memory.Check(masks, Visible(now, gpus).entries, visible, devices);
+    }
+    for (size_t device : devices) {
+      if (device >= meant.size()) continue;
+      auto has = device < taken->size() ? IndexAt(gpus, (*taken)[device]) : std::nullopt;
+      if (has == meant[device]) continue;
+      return MaskCameTooLate(masks, device, StrCat(meant[device]), has ? StrCat(*has) : "");
+    }
+    return OkStatus();
   }
 
   StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const override {
-    ClientSetup setup;
-    setup.libraries = PipLibraries(host, request.plugin);
-    setup.options["platform_name"] = std::string("cuda");
-    setup.options["preallocate"] = false;  // Else it takes 75% of a GPU that torch also needs.
-    setup.options["visible_devices"] =
-        std::vector<int64_t>(request.devices.begin(), request.devices.end());
-    if (request.process_count > 1) {
-      setup.options["node_id"] = int64_t{request.process_index};
-      setup.options["num_nodes"] = int64_t{request.process_count};
-    }
+    ClientSetup setup = GpuClientSetup("cuda", request);
+    PJRT_BRIDGE_RETURN_IF_ERROR(LoadToolkit(host, request.plugin, setup.compiler));
     return setup;
   }
 
   Status ExplainClientFailure(const Status& failure) const override {
-    if (LoaderPid() == getpid()) return failure;
-    return Status(failure.code(),
-                  StrCat(failure.message(), "\nThe likely cause is a fork: process ", getpid(),
-                         " was forked from process ", LoaderPid(),
-                         ", and CUDA cannot start in the child of a process that has used it."),
-                  "Start workers with pjrt_bridge.spawn, or fork before any library touches CUDA, "
-                  "as torch.cuda.is_available() does.");
+    if (auto forked = BlameFork(failure, "CUDA")) return *forked;
+    if (failure.message().find("No visible GPU") == std::string::npos) return failure;
+    return BlameMissingDriverLibrary(failure).value_or(failure);
   }
 
-  bool IsDriverNode(const std::string& path) const override {
-    return StartsWith(path, "/dev/nvidia") || path == "/dev/dxg";
+  std::vector<std::string> DriverNodes() const override { return {"/dev/nvidia*", "/dev/dxg"}; }
+
+  AcceleratorProfile Profile(const Host& host) const override {
+    AcceleratorProfile profile;
+    profile.variables = {kCudaMask, kOrder};
+    profile.torch_device = "cuda";
+    profile.torch_backend = "nccl";
+    profile.torch_runtime = "cuda";
+    GpuInventory gpus = FindGpus(host);
+    for (int index : Identified(host, gpus))
+      AddGpuLabel(name(), index, gpus.usable[index].chip, profile);
+    if (!gpus.chips.empty()) ProfileToolkit(host, gpus, profile);
+    return profile;
   }
 };
 

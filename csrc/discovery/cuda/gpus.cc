@@ -106,10 +106,7 @@ GpuInventory FindGpus(const Host& host) {
   GpuInventory inventory;
   std::vector<std::string> nodes = GpuNodes(host);
   if (!nodes.empty() || host.Exists("/dev/nvidiactl") || host.Exists("/dev/dxg")) {
-    for (Gpu& gpu : QueryNvml(host).value_or(std::vector<Gpu>())) {
-      Add(inventory, std::move(gpu), OkStatus());
-    }
-    if (!inventory.chips.empty()) return inventory;
+    if (GpuInventory counted = QueryNvml(host); !counted.chips.empty()) return counted;
   }
   if (listed) return *listed;
   for (const std::string& node : nodes) {

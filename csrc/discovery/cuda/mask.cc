@@ -50,7 +50,7 @@ VisibleGpus FirstMigInstance(const std::vector<std::string>& instances) {
 }
 
 VisibleGpus Unmasked(const std::vector<Gpu>& gpus) {
-  VisibleGpus visible;
+  VisibleGpus visible{{}, "", Iota(gpus.size())};
   std::vector<std::string> instances;
   for (const Gpu& gpu : gpus) {
     visible.entries.push_back(StrCat(visible.entries.size()));
@@ -75,14 +75,13 @@ VisibleGpus ApplyCudaMask(const std::optional<std::string>& mask, const std::vec
 
   bool by_uuid = StartsWith(*mask, "GPU-");
   VisibleGpus visible;
-  std::vector<size_t> seen;
   for (const std::string& entry : entries) {
     std::optional<size_t> index = by_uuid ? ByUuid(entry, gpus) : ByIndex(entry, gpus);
-    if (!index) return {visible.entries, stops_at(entry)};
-    if (Contains(seen, *index)) {
+    if (!index) return {visible.entries, stops_at(entry), visible.positions};
+    if (Contains(visible.positions, int(*index))) {
       return {{}, StrCat(Quoted(entry), " repeats a GPU, which makes the driver drop them all")};
     }
-    seen.push_back(*index);
+    visible.positions.push_back(*index);
     visible.entries.push_back(by_uuid ? entry : StrCat(*index));
   }
   return visible;

@@ -1,6 +1,5 @@
 // NVML does not initialise CUDA, so a child forked after these calls can still use it.
-#include <dlfcn.h>
-
+#include "base/libraries.h"
 #include "base/text.h"
 #include "discovery/cuda/gpus.h"
 
@@ -24,12 +23,6 @@ void* OpenLibrary(const Host& host) {
     if (void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
   }
   return nullptr;
-}
-
-template <typename... Arguments>
-bool Succeeds(void* library, const char* function, Arguments... arguments) {
-  auto* call = reinterpret_cast<int (*)(Arguments...)>(dlsym(library, function));
-  return call != nullptr && call(arguments...) == 0;
 }
 
 std::string TextOf(void* library, const char* function, Handle device) {
@@ -56,16 +49,20 @@ Gpu Describe(void* library, Handle device) {
 
 }  // namespace
 
-std::optional<std::vector<Gpu>> QueryNvml(const Host& host) {
+GpuInventory QueryNvml(const Host& host) {
   void* library = OpenLibrary(host);
-  if (library == nullptr || !Succeeds(library, "nvmlInit_v2")) return std::nullopt;
-  std::vector<Gpu> gpus;
+  if (library == nullptr || !Succeeds(library, "nvmlInit_v2")) return {};
+  GpuInventory gpus;
+  char release[96] = {};
+  Succeeds(library, "nvmlSystemGetDriverVersion", +release, unsigned{sizeof release - 1});
+  gpus.release = release;
   unsigned count = 0;
   Succeeds(library, "nvmlDeviceGetCount_v2", &count);
   for (unsigned index = 0; index < count; ++index) {
     Handle device = nullptr;  // The count includes GPUs that this process may not open.
     if (Succeeds(library, "nvmlDeviceGetHandleByIndex_v2", index, &device)) {
-      gpus.push_back(Describe(library, device));
+      gpus.usable.push_back(Describe(library, device));
+      gpus.chips.push_back(gpus.usable.back().chip);
     }
   }
   Succeeds(library, "nvmlShutdown");

@@ -53,6 +53,13 @@ class Tpu : public Accelerator {
         {"TPU_LIBRARY_PATH"}, {"libtpu/libtpu.so"}, "pip install \"pjrt-bridge[tpu]\""};
   }
 
+  AcceleratorProfile Profile(const Host&) const override {
+    AcceleratorProfile profile;
+    profile.variables = {"TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_VISIBLE_DEVICE_PATHS",
+                         "TPU_ACCELERATOR_TYPE", kSkipMetadata};
+    return profile;
+  }
+
   int DevicesPerProcess(const Host& host) const override {
     const TpuGeneration* generation = FindTpus(host).generation;
     return generation == nullptr ? 1 : generation->devices_per_unit;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "pjrt_bridge/compiler_traits.h"
 #include "pjrt_bridge/host.h"
 #include "pjrt_bridge/options.h"
 #include "pjrt_bridge/status.h"
@@ -27,6 +28,17 @@ struct Availability {
   std::optional<std::string> hint;
   // The user hid every device on purpose, as with an empty mask, so "auto" passes over it quietly.
   bool hidden_by_choice = false;
+  // The hardware is not there for training, so "auto" passes over it quietly even if it is usable.
+  bool only_by_name = false;
+  // Only the plugin can count the devices, so any number may be asked for.
+  bool count_is_assumed = false;
+
+  // Takes `problem` and `hint` from an error, unless there is a problem already.
+  void Report(const Status& status) {
+    if (status.ok() || problem) return;
+    problem = status.message();
+    if (!status.hint().empty()) hint = status.hint();
+  }
 };
 
 // The devices that a request comes to on one host, and the processes that they make.
@@ -48,6 +60,7 @@ struct PluginSearch {
   std::vector<std::string> variables;  // Further variables that name the file.
   std::vector<std::string> paths;      // Absolute, or relative to the host's plugin roots.
   std::string install_command;
+  std::string advice = "";  // Why that command and not another.
 };
 
 // What an accelerator needs of the processes that a launch starts on one host.
@@ -78,6 +91,20 @@ struct ClientSetup {
   Options options;
   EnvironmentChanges environment;      // In force while the client is being made.
   std::vector<std::string> libraries;  // Loaded before the plugin; a failure is ignored.
+  CompilerTraits compiler = {};
+};
+
+// What the doctor and the frameworks need to know of an accelerator on a host.
+struct AcceleratorProfile {
+  std::vector<std::string> variables;  // Those that select devices. They are safe to publish.
+  std::map<std::string, std::string> facts;
+  Status conflict;  // An installation that is wrong even if the plugin computes.
+  // For each visible device, a name by which its owner can find it. Empty if its index is that.
+  std::vector<std::string> device_labels;
+  // torch's device type and process-group backend. Empty if torch cannot compute on it.
+  std::string torch_device;
+  std::string torch_backend;
+  std::string torch_runtime;  // The attribute of torch.version that a build for it sets, if any.
 };
 
 // One kind of hardware. Only name() and Probe() must be overridden.
@@ -91,6 +118,11 @@ class PJRT_BRIDGE_API Accelerator {
   // Counts the hardware. `plugin` is filled in by the caller.
   virtual StatusOr<Availability> Probe(const Host& host) const = 0;
   virtual StatusOr<PluginSearch> plugin() const;
+  // For a plugin that depends on the host. By default, plugin().
+  virtual StatusOr<PluginSearch> PluginOn(const Host& host) const;
+  // Why the plugin that was found is not expected to work here. For reports; it refuses nothing.
+  virtual Status CheckPlugin(const Host& host, const std::string& plugin) const;
+  virtual AcceleratorProfile Profile(const Host& host) const;
 
   // Whether the plugin makes as many devices as it is asked for.
   virtual bool has_virtual_devices() const;
@@ -102,11 +134,17 @@ class PJRT_BRIDGE_API Accelerator {
   virtual Status CheckSelection(const Host& host, const Selection& selection) const;
 
   virtual StatusOr<WorkerLayout> LayOutWorkers(const Host& host, const Selection& selection) const;
+  // Called before this process uses `devices` under the variables of `wanted`, in place of those of
+  // `now`. Refuses if its driver is awake already, and took other devices.
+  virtual Status CheckDriverAgrees(const Host& now, const Host& wanted,
+                                   const std::vector<int>& devices) const;
   virtual StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const;
   // Adds a likely cause to the plugin's failure to make a client.
   virtual Status ExplainClientFailure(const Status& failure) const;
 
-  // Whether an open descriptor on `path` means that the driver is awake.
+  // Shell patterns for the files that an awake driver has open, such as "/dev/npu*".
+  virtual std::vector<std::string> DriverNodes() const;
+  // Whether an open descriptor on `path` means that the driver is awake. By default, by those.
   virtual bool IsDriverNode(const std::string& path) const;
   // The nodes behind `devices` that one process at a time may hold. By default, none.
   virtual std::vector<std::string> ExclusiveNodes(const Host& host,
@@ -115,8 +153,9 @@ class PJRT_BRIDGE_API Accelerator {
   virtual std::vector<std::string> UnsafeImports(const Host& host) const;
 };
 
-// Accelerators by name: cpu, cuda and tpu, then those registered. Lock-free, so it
-// can be used from any thread and after any fork.
+// Accelerators by name: cpu, cuda, tpu and rocm, then those registered, then those that installed
+// packages or PJRT_NAMES_AND_LIBRARY_PATHS offer. Lock-free, so it can be used from any thread and
+// after any fork.
 class PJRT_BRIDGE_API AcceleratorRegistry {
  public:
   AcceleratorRegistry();
@@ -125,18 +164,29 @@ class PJRT_BRIDGE_API AcceleratorRegistry {
   // The process's registry, which is never destroyed.
   static AcceleratorRegistry& Global();
 
-  // Replaces an earlier accelerator of the same name, unless that one is built in.
+  // Replaces an earlier accelerator of the same name, unless that one is cpu, cuda or tpu.
   Status Register(std::shared_ptr<const Accelerator> accelerator);
-  // Ignores letter case and surrounding space. The result lives as long as the registry.
+  // Ignores letter case and surrounding space. "gpu" is whichever of cuda and rocm the host has.
+  // The result lives as long as the registry.
   StatusOr<const Accelerator*> Find(const std::string& name) const;
+  StatusOr<const Accelerator*> Find(const std::string& name, const Host& host) const;
+  // The built-in and registered ones. Others are looked for only when they are named.
   std::vector<std::string> Names() const;
-  // The first of tpu and cuda that has a usable device, else cpu.
-  StatusOr<const Accelerator*> Detect(const Host& host) const;
+  // The first of tpu, cuda and rocm that has a usable device, else cpu. `passed_over` gets a
+  // sentence for each earlier one that is present but unusable.
+  StatusOr<const Accelerator*> Detect(const Host& host,
+                                      std::vector<std::string>* passed_over = nullptr) const;
 
  private:
+  enum class Origin { kBuiltIn, kRegistered, kInstalled, kListed };
   struct Entry;
-  void Push(std::string name, std::shared_ptr<const Accelerator> accelerator);
-  std::atomic<const Entry*> newest_{nullptr};
+  const Entry* Push(std::string name, Origin origin,
+                    std::shared_ptr<const Accelerator> accelerator) const;
+  const Entry* Newest(const std::string& name, std::initializer_list<Origin> origins) const;
+  StatusOr<const Accelerator*> LookUp(const std::string& name, const Host& host) const;
+  const Accelerator* GpuOf(const Host& host) const;
+
+  mutable std::atomic<const Entry*> newest_{nullptr};
 };
 
 PJRT_BRIDGE_API Status RegisterAccelerator(std::shared_ptr<const Accelerator> accelerator);

@@ -17,8 +17,14 @@ def chips_text(found: pb.Availability) -> str:
     return ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
 
 
+def discover_everything() -> dict[str, pb.Availability]:
+    """`discover()`, and the accelerators that are otherwise looked for only when they are named."""
+    outside = {name: pb.native._discover_one(name) for name in pb.native._outside_names()}
+    return pb.discover() | outside
+
+
 def execute(arguments: argparse.Namespace) -> int:
-    accelerators = pb.discover()
+    accelerators = discover_everything()
     if arguments.json:
         fields = {name: dataclasses.asdict(found) for name, found in accelerators.items()}
         print(json.dumps(fields, indent=2))

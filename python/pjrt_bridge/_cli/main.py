@@ -43,7 +43,8 @@ def main() -> int:
     if "execute" not in arguments:
         parser.error("name a command: devices, doctor or run")
     warnings.showwarning = _show_warning
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if sys.stdout is not None:
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return int(arguments.execute(arguments))
     except pb.Error as error:

@@ -18,7 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | --exec program) [args]"
     add = parser.add_argument
     add("-n", "--nprocs", metavar="N", help="processes on this host (default: one per device)")
-    add("--accelerator", metavar="A", default="auto", help="auto, cpu, cuda or tpu")
+    add(
+        "--accelerator",
+        metavar="A",
+        default="auto",
+        help="auto, cpu, gpu, cuda, rocm, tpu or a vendor's name",
+    )
     add("--devices", metavar="D", default="auto", help="auto, all, a count, or indices such as 2,0")
     add("--timeout", metavar="S", help="end the launch after S seconds, showing every stack")
     add(

@@ -3,23 +3,17 @@
 import importlib.metadata
 from pathlib import Path
 
-_PLUGIN_PACKAGES = (
-    "xla-cpu-pjrt",
-    "jax-cuda13-pjrt",
-    "jax-cuda12-pjrt",
-    "libtpu",
-    "libtpu-nightly",
-)
-
 
 def owner_of(plugin: str) -> tuple[str, str] | None:
     """The name and version of the package that installed this file."""
     wanted = Path(plugin).resolve()
-    for name in _PLUGIN_PACKAGES:
-        for package in importlib.metadata.distributions(name=name):
-            files = (file for file in package.files or () if file.name == wanted.name)
-            if any(Path(file.locate()).resolve() == wanted for file in files):
-                return name, package.version
+    for package in importlib.metadata.distributions():
+        # Listing every package's files would take seconds.
+        if wanted.name not in (package.read_text("RECORD") or ""):
+            continue
+        files = (file for file in package.files or () if file.name == wanted.name)
+        if any(Path(file.locate()).resolve() == wanted for file in files):
+            return package.name.lower().replace("_", "-"), package.version
     return None
 
 

@@ -12,13 +12,40 @@ import numpy as np
 import pjrt_bridge as pb
 from pjrt_bridge._launcher import processes
 
+# A product and a sine, because GPUs need a different library for each.
 PROGRAM = """
-func.func @main(%a: tensor<8x8xf32>, %b: tensor<8x8xf32>) -> tensor<8x8xf32> {
+func.func @main(%a: tensor<8x8xf32>, %b: tensor<8x8xf32>) -> (tensor<8x8xf32>, tensor<8x8xf32>) {
   %product = stablehlo.dot %a, %b : (tensor<8x8xf32>, tensor<8x8xf32>) -> tensor<8x8xf32>
   %sum = stablehlo.add %product, %a : tensor<8x8xf32>
-  return %sum : tensor<8x8xf32>
+  %sine = stablehlo.sine %a : tensor<8x8xf32>
+  return %sum, %sine : tensor<8x8xf32>, tensor<8x8xf32>
 }
 """
+
+
+def _labels(accelerator: str, devices: list[pb.Device]) -> list[str]:
+    """A client numbers its own devices from 0, which says nothing about which card is meant."""
+    labels = pb.native._profile(accelerator).device_labels
+    os.environ["PJRT_DEVICE"] = accelerator
+    own = labels[pb.native._own_device()[1] :] if labels else []
+    return own[: len(devices)] if len(own) >= len(devices) else [str(d.id) for d in devices]
+
+
+def _check(client: pb.Client, device: pb.Device, label: str) -> None:
+    # Small whole numbers, so that the product is exact even in bfloat16.
+    a = np.arange(64, dtype=np.float32).reshape(8, 8) % 5
+    b = a.T % 3
+    total, sine = (result.numpy() for result in client.compile(PROGRAM, [device])(a, b))
+    if not np.array_equal(total, a @ b + a):
+        mistake = "multiplied two matrices"
+    elif not np.allclose(sine, np.sin(a), atol=0.01):
+        mistake = "computed a sine"
+    else:
+        return
+    raise pb.Error(
+        f"Device {label} {mistake} wrongly.",
+        "Do not train on it. Reinstall the plugin, then have the hardware checked.",
+    )
 
 
 def main() -> None:
@@ -36,18 +63,11 @@ def main() -> None:
         say(step="loading the plugin and making a client")
         client = pb.init(accelerator)
         say(runtime=f"PJRT API {client.api_version}, {' '.join(client.platform_version.split())}")
-        # Small whole numbers, so that the answer is exact even in bfloat16.
-        a = np.arange(64, dtype=np.float32).reshape(8, 8) % 5
-        b = a.T % 3
-        for device in client.devices():
-            say(step=f"computing on device {device.id}")
-            (result,) = client.compile(PROGRAM, [device])(a, b)
-            if not np.array_equal(result.numpy(), a @ b + a):
-                raise pb.Error(
-                    f"Device {device.id} multiplied two matrices wrongly.",
-                    "Do not train on it. Reinstall the plugin, then have the hardware checked.",
-                )
-        say(computation=f"right on each device of the client ({len(client.devices())})")
+        devices = client.devices()
+        for device, label in zip(devices, _labels(accelerator, devices), strict=True):
+            say(step=f"computing on device {label}")
+            _check(client, device, label)
+        say(computation=f"right on each device of the client ({len(devices)})")
     except pb.Error as error:
         say(problem=f"{error.code.name}: {error.message}", hint=error.hint)
     os._exit(0)

@@ -5,21 +5,10 @@ import re
 from dataclasses import dataclass, field
 
 import pjrt_bridge as pb
-from pjrt_bridge._cli.devices import chips_text
+from pjrt_bridge._cli.devices import chips_text, discover_everything
 from pjrt_bridge._doctor import packages, trial
 from pjrt_bridge._launcher.caller.settings import seconds
 
-# The only variables that are shown.
-_VARIABLES = {
-    "cpu": ("CPU_NUM_DEVICES",),
-    "cuda": ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
-    "tpu": (
-        "TPU_VISIBLE_CHIPS",
-        "TPU_VISIBLE_DEVICES",
-        "TPU_ACCELERATOR_TYPE",
-        "TPU_SKIP_MDS_QUERY",
-    ),
-}
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|COOKIE|PROXY|_URL", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 
@@ -34,15 +23,28 @@ class Finding:
 
 def examine(only: str | None, timeout: str | float) -> dict[str, Finding]:
     patience = seconds("--timeout", timeout, allow_zero=False)
-    accelerators = pb.discover()
     named = only is not None and only.strip().lower() != "auto"
-    names = [pb.native._accelerator_name(str(only))] if named else [*accelerators]
-    return {name: _redacted(_examine(name, accelerators[name], named, patience)) for name in names}
+    if named:
+        try:
+            name = pb.native._accelerator_name(str(only))
+        except pb.FailedPreconditionError:  # Its package is broken, which is a finding.
+            name = str(only).strip().lower()
+        accelerators = {name: pb.native._discover_one(name)}
+    else:
+        accelerators = discover_everything()
+    return {
+        name: _redacted(_examine(name, found, named, patience))
+        for name, found in accelerators.items()
+    }
 
 
 def _examine(name: str, found: pb.Availability, named: bool, patience: float) -> Finding:
+    try:
+        profile = pb.native._profile(name)
+    except pb.Error as error:  # Its package is broken.
+        return Finding("failed", {}, error.message, error.hint)
     owner = packages.owner_of(found.plugin) if found.plugin else None
-    variables = ("PJRT_DEVICE", *_VARIABLES.get(name, ()))
+    variables = ("PJRT_DEVICE", *profile.variables)  # The only ones that are shown.
     holders = pb.native._holders(name) if found.chips else []
     facts = {
         "hardware": chips_text(found),
@@ -52,6 +54,7 @@ def _examine(name: str, found: pb.Availability, named: bool, patience: float) ->
         ),
         "plugin": found.plugin or "not found",
         "package": " ".join(owner or ()),
+        **profile.facts,
         "held by": "\n".join(
             f"process {pid} ({command}): {node}" for pid, command, node in holders
         ),
@@ -65,7 +68,7 @@ def _examine(name: str, found: pb.Availability, named: bool, patience: float) ->
         facts["note"] = found.problem or ""
     facts |= trial.prove(name, patience)
     problem, hint = facts.pop("problem", ""), facts.pop("hint", "")
-    if conflict := owner and packages.conflict(*owner):
+    if conflict := profile.conflict or (owner and packages.conflict(*owner)):
         problem, hint = "\n".join(filter(None, [problem, conflict[0]])), conflict[1]
     return Finding("failed" if problem else "ok", facts, problem or None, hint or None)
 

@@ -102,7 +102,7 @@ class _Spawning:
             _work,
             (self, private.GlobalState(), fn, args),
             self.num_processes,
-            accelerator=kind,
+            accelerator="rocm" if kind == "cuda" and torch.version.hip else kind,
             devices="auto" if kind == "cpu" else indices,
             **self._spawn_options,
         )

@@ -16,8 +16,6 @@ from pjrt_bridge.integrations import _rendezvous
 
 __all__ = ["TorchStore", "process_group"]
 
-_BACKENDS = {"cpu": "gloo", "cuda": "nccl"}
-
 
 @contextlib.contextmanager
 def process_group(
@@ -26,11 +24,11 @@ def process_group(
     """Sets up torch's default process group for the job, and yields this replica's device.
 
     Works in a worker, directly under torchrun, srun or mpirun, and alone as a job of one.
-    The backend is by default gloo on cpu and nccl on cuda. It makes no PJRT client.
+    The backend is by default gloo on cpu and nccl on GPUs. It makes no PJRT client.
     """
     place = pb.placement()
-    device = _own_device(place)
-    backend = (backend or _BACKENDS[device.type]).strip().lower()
+    device, usual_backend = _own_device_and_backend(place)
+    backend = (backend or usual_backend).strip().lower()
     _frameworks.apply_remedies()
     with _rendezvous.loopback_on_one_host():
         if device.type == "cuda":
@@ -54,9 +52,10 @@ def process_group(
                 dist.destroy_process_group()
 
 
-def _own_device(place: pb.Placement) -> torch.device:
+def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
     accelerator, index = native._own_device()
-    if accelerator not in _BACKENDS:
+    profile = native._profile(accelerator)
+    if not profile.torch_device:
         raise pb.FailedPreconditionError(
             f"torch cannot compute on {accelerator} devices by itself.",
             "On TPU use pjrt_bridge.integrations.torch_xla. For the CPU, launch with "
@@ -68,7 +67,15 @@ def _own_device(place: pb.Placement) -> torch.device:
             f"{place.devices_per_process} replicas.",
             "Launch with devices_per_process=1.",
         )
-    return torch.device("cpu") if accelerator == "cpu" else torch.device(accelerator, index)
+    if profile.torch_device == "cpu":
+        return torch.device("cpu"), profile.torch_backend
+    if getattr(torch.version, profile.torch_runtime) is None:
+        raise pb.FailedPreconditionError(
+            f"This job runs on {accelerator} devices, but torch {torch.__version__} is not built "
+            "for them.",
+            'Install a build of torch that is, or launch with accelerator="cpu".',
+        )
+    return torch.device(profile.torch_device, index), profile.torch_backend
 
 
 class TorchStore(pb.KeyValueStore):

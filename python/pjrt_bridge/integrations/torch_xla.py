@@ -51,9 +51,9 @@ def spawn(
     accelerator = pb.resolve(
         options.get("accelerator", "auto"), options.get("devices", "auto")
     ).accelerator
-    if accelerator == "cuda":
+    if accelerator in ("cuda", "rocm"):
         raise pb.InvalidArgumentError(
-            "torch_xla has no CUDA support.",
+            "torch_xla has no CUDA or ROCm support.",
             'Use pjrt_bridge.spawn with torch\'s own CUDA, or pass accelerator="cpu".',
         )
     if accelerator == "cpu" and options.get("devices_per_process") not in (None, 1):

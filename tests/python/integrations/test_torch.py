@@ -60,10 +60,11 @@ def test_a_failure_inside_the_group_is_blamed_on_its_rank():
 def test_the_device_follows_the_launch_and_needs_no_plugin(host):
     host.gpus(4).tpus("v4", 4)
     code = """
-        from pjrt_bridge.integrations.torch import _own_device
+        from pjrt_bridge.integrations.torch import _own_device_and_backend, torch
         def work(rank):
+            torch.version.cuda = "13.0"
             try:
-                return str(_own_device(pb.placement()))
+                return str(_own_device_and_backend(pb.placement())[0])
             except pb.Error as error:
                 return error.hint
         print([pb.spawn(work, **request)[-1] for request in (

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/published.h"
+#include "pjrt_bridge/accelerator.h"
+
+// What NVIDIA's and AMD's GPUs have in common: XLA's one GPU client, and a driver that reads its
+// mask only when it wakes.
+namespace pjrt_bridge::internal {
+
+inline constexpr char kCudaMask[] = "CUDA_VISIBLE_DEVICES";
+inline constexpr char kHipMask[] = "HIP_VISIBLE_DEVICES";
+
+// Whether a mask is one of the two usual ways to ask for no GPU: empty, or -1.
+bool HidesAllOnPurpose(const std::optional<std::string>& mask);
+
+// Such as CUDA_VISIBLE_DEVICES=0,1.
+std::string Assignment(const std::string& variable, const std::string& value);
+
+// Every worker sees all the selected GPUs in order, so that cuda:LOCAL_RANK is its own. `visible`
+// names the caller's GPUs as a mask would, and a subset is written to each of `masks`.
+WorkerLayout LayOutGpuWorkers(const Selection& selection, const std::vector<std::string>& visible,
+                              const std::vector<std::string>& masks);
+
+ClientSetup GpuClientSetup(const std::string& platform_name, const ClientRequest& request);
+
+// Labels the next visible device with the index that the vendor's tools give its GPU.
+void AddGpuLabel(const std::string& accelerator, int index, const Chip& chip,
+                 AcceleratorProfile& profile);
+
+// `failure` with its likely cause if this process is a forked child; nothing if it is not.
+std::optional<Status> BlameFork(const Status& failure, const std::string& runtime);
+
+// The refusal of `device`, which `masks` make another GPU than the one that the driver has.
+Status MaskCameTooLate(const std::string& masks, int device, const std::string& wanted,
+                       const std::string& taken);
+
+// Which GPUs a driver took when it woke, for a driver that cannot be asked. Lock-free.
+class MaskMemory {
+ public:
+  // The driver is asleep, and is about to be woken under a mask that leaves `visible`.
+  void Expect(const std::vector<std::string>& visible) { expected_.Set(visible); }
+
+  // The driver is awake. If another library woke it, it is taken to have read `fallback`.
+  // FailedPrecondition if it has another GPU than `visible` at one of `devices`.
+  Status Check(const std::string& masks, const std::vector<std::string>& fallback,
+               const std::vector<std::string>& visible, const std::vector<int>& devices) const;
+
+ private:
+  Published<std::vector<std::string>> expected_;
+};
+
+}  // namespace pjrt_bridge::internal
