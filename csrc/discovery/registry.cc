@@ -32,7 +32,7 @@ struct AcceleratorRegistry::Entry {
 
 AcceleratorRegistry::AcceleratorRegistry() {
   using namespace internal;
-  for (auto& accelerator : {MakeCpu(), MakeCuda(), MakeTpu()}) {
+  for (auto& accelerator : {MakeCpu(), MakeCuda(), MakeTpu(), MakeRocm()}) {
     Push(accelerator->name(), Origin::kBuiltIn, accelerator);
   }
 }
@@ -114,7 +114,16 @@ StatusOr<const Accelerator*> AcceleratorRegistry::LookUp(const std::string& name
                               StrCat("Use one of auto, ", Join(names, ", "), "."));
 }
 
-const Accelerator* AcceleratorRegistry::GpuOf(const Host&) const { return *Find("cuda"); }
+// The one with a usable device, or else the one whose chips are there to be explained.
+const Accelerator* AcceleratorRegistry::GpuOf(const Host& host) const {
+  const Accelerator* cuda = Newest("cuda", {Origin::kBuiltIn})->accelerator.get();
+  const Accelerator* rocm = Newest("rocm", {Origin::kBuiltIn})->accelerator.get();
+  Availability amd = *rocm->Probe(host);
+  if (amd.chips.empty()) return cuda;
+  Availability nvidia = *cuda->Probe(host);
+  bool amd_serves = nvidia.device_count == 0 && amd.device_count > 0 && !amd.only_by_name;
+  return nvidia.chips.empty() || amd_serves ? rocm : cuda;
+}
 
 std::vector<std::string> AcceleratorRegistry::Names() const {
   std::vector<std::string> names;
@@ -127,7 +136,7 @@ std::vector<std::string> AcceleratorRegistry::Names() const {
 
 StatusOr<const Accelerator*> AcceleratorRegistry::Detect(
     const Host& host, std::vector<std::string>* passed_over) const {
-  for (const char* name : {"tpu", "cuda"}) {
+  for (const char* name : {"tpu", "cuda", "rocm"}) {
     if (Newest(name, {Origin::kRegistered}) != nullptr) continue;  // Chosen only by name.
     const Accelerator* accelerator = *Find(name);
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability found, accelerator->Probe(host));

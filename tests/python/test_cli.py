@@ -23,7 +23,7 @@ def test_devices(host):
     table = run(COMMAND, "devices").stdout
     assert all(words in table for words in ("2 x NVIDIA H100", "tpu: This host has no TPU."))
     found = json.loads(run(COMMAND, "devices", "--json").stdout)
-    assert [*found] == ["cpu", "cuda", "tpu"]
+    assert [*found] == ["cpu", "cuda", "rocm", "tpu"]
     assert [*found["cuda"]] == ["device_count", "chips", "plugin", "problem", "hint"]
     assert found["cuda"]["chips"][1] == {"kind": "NVIDIA H100", "address": "0000:01:00.0"}
 
@@ -167,6 +167,7 @@ def test_doctor_proves_the_cpu_and_fails_absent_hardware_only_by_name(host):
     assert {name: each["status"] for name, each in found.items()} == {
         "cpu": "ok",
         "cuda": "absent",
+        "rocm": "absent",
         "tpu": "absent",
     }
     assert found["cpu"]["facts"]["package"].startswith("xla-cpu-pjrt ")

@@ -1,0 +1,117 @@
+#include "discovery/rocm/gpus.h"
+
+#include <cinttypes>
+#include <cstdio>
+
+#include "base/lists.h"
+#include "base/text.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+constexpr char kTopology[] = "/sys/class/kfd/kfd/topology/nodes";
+constexpr const char* kIntegratedTargets[] = {"gfx902",  "gfx909",  "gfx90c",  "gfx1033",
+                                              "gfx1035", "gfx1036", "gfx1037", "gfx1103",
+                                              "gfx1150", "gfx1152", "gfx1153"};
+
+template <typename... Numbers>
+std::string Format(const char* format, Numbers... numbers) {
+  char text[64];
+  std::snprintf(text, sizeof text, format, numbers...);
+  return text;
+}
+
+// A node's "name number" lines. A control group that forbids the GPU makes them unreadable.
+std::map<std::string, uint64_t> PropertiesOf(const Host& host, int node) {
+  std::map<std::string, uint64_t> properties;
+  for (const std::string& line :
+       Split(host.Read(StrCat(kTopology, "/", node, "/properties")), '\n')) {
+    std::vector<std::string> words = Split(line, ' ');
+    properties[words[0]] = ParseInteger<uint64_t>(words.back()).value_or(0);
+  }
+  return properties;
+}
+
+// Such as "gfx90a" for 90010.
+std::string TargetName(unsigned version) {
+  return Format("gfx%u%x%x", version / 10000, version / 100 % 100, version % 100);
+}
+
+AmdGpu Describe(const Host& host, std::map<std::string, uint64_t>& properties) {
+  unsigned location = properties["location_id"], version = properties["gfx_target_version"];
+  std::string address = Format("%04x:%02x:%02x.%x", unsigned(properties["domain"]), location >> 8,
+                               location >> 3 & 0x1f, location & 7);
+  std::string kind = host.Read(StrCat("/sys/bus/pci/devices/", address, "/product_name"));
+  if (kind.empty()) kind = version == 0 ? "AMD GPU" : "AMD " + TargetName(version);
+  uint64_t id = properties["unique_id"];
+  return {{kind, address}, id == 0 ? "" : Format("GPU-%016" PRIx64, id)};
+}
+
+Status NodeProblem(const Host& host, const std::string& node) {
+  if (!host.Exists(node)) {
+    return NotFoundError(StrCat("The device node ", node, " does not exist."),
+                         "Give the container or job the GPU (docker run --device /dev/kfd "
+                         "--device /dev/dri).");
+  }
+  if (host.MayOpen(node)) return OkStatus();
+  return NotFoundError(StrCat("This process has no permission to open ", node, "."),
+                       "Ask the scheduler for the GPU, or join the render and video groups.");
+}
+
+// For a host where the driver shows nothing. Instinct cards are accelerators or "other" display
+// controllers; a plain display card without the compute driver is not there for training.
+AmdInventory FromBus(const Host& host) {
+  AmdInventory inventory;
+  for (const std::string& address : host.List("/sys/bus/pci/devices")) {
+    std::string directory = "/sys/bus/pci/devices/" + address;
+    if (host.Read(directory + "/vendor") != "0x1002") continue;
+    std::string kind = host.Read(directory + "/class");
+    if (StartsWith(kind, "0x12") || StartsWith(kind, "0x0380")) {
+      inventory.chips.push_back({"AMD GPU", address});
+    }
+  }
+  std::string has = StrCat("This host has ", Counted(inventory.chips.size(), "AMD GPU"));
+  if (inventory.chips.empty()) {
+    inventory.problem = NotFoundError("This host has no AMD GPU.");
+  } else if (host.Exists(kTopology)) {
+    inventory.problem = NotFoundError(has + ", but the driver shows this process none.",
+                                      "Ask the scheduler for a GPU, or give the container one.");
+  } else {
+    inventory.problem = NotFoundError(has + " but no driver is loaded.",
+                                      "Install the amdgpu driver, and check it with amd-smi.");
+  }
+  return inventory;
+}
+
+}  // namespace
+
+AmdInventory FindAmdGpus(const Host& host) {
+  std::vector<int> nodes;
+  for (const std::string& name : host.List(kTopology)) {
+    if (auto node = ParseInteger(name)) nodes.push_back(*node);
+  }
+  std::sort(nodes.begin(), nodes.end());
+
+  AmdInventory inventory;
+  inventory.only_integrated = true;
+  for (int node : nodes) {
+    std::map<std::string, uint64_t> properties = PropertiesOf(host, node);
+    if (properties["simd_count"] == 0) continue;  // A CPU.
+    AmdGpu gpu = Describe(host, properties);
+    inventory.chips.push_back(gpu.chip);
+    inventory.only_integrated &=
+        Contains(kIntegratedTargets, TargetName(properties["gfx_target_version"]));
+    Status problem = NodeProblem(host, kComputeNode);
+    if (problem.ok()) {
+      problem = NodeProblem(host, StrCat("/dev/dri/renderD", properties["drm_render_minor"]));
+    }
+    if (problem.ok()) {
+      inventory.usable.push_back(std::move(gpu));
+    } else if (inventory.problem.ok()) {
+      inventory.problem = problem;
+    }
+  }
+  return inventory.chips.empty() ? FromBus(host) : inventory;
+}
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,128 @@
+#include "base/lists.h"
+#include "base/text.h"
+#include "discovery/built_in.h"
+#include "discovery/holders.h"
+#include "discovery/plugin_search.h"
+#include "discovery/rocm/gpus.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+MaskMemory mask_memory;
+
+VisibleAmdGpus Visible(const Host& host) { return ApplyRocmMasks(host, FindAmdGpus(host).usable); }
+
+std::vector<std::string> AsText(const std::vector<int>& numbers) {
+  return SplitList(Join(numbers));
+}
+
+// The version of ROCm in its usual place, such as "7.1.0"; empty if there is none.
+std::string InstalledRocm(const Host& host) {
+  return host.Read(host.Variable("ROCM_PATH").value_or("/opt/rocm") + "/.info/version");
+}
+
+class Rocm : public Accelerator {
+ public:
+  std::string name() const override { return "rocm"; }
+
+  StatusOr<Availability> Probe(const Host& host) const override {
+    AmdInventory gpus = FindAmdGpus(host);
+    VisibleAmdGpus visible = ApplyRocmMasks(host, gpus.usable);
+    Availability availability;
+    availability.chips = gpus.chips;
+    availability.device_count = visible.positions.size();
+    availability.hidden_by_choice = visible.hidden_on_purpose;
+    availability.only_by_name = gpus.only_integrated;
+    bool narrowed = visible.positions.size() < gpus.usable.size() || !visible.why_short.empty();
+    if (!gpus.usable.empty() && narrowed) {
+      availability.Report(
+          NotFoundError(StrCat("Of ", Counted(gpus.usable.size(), "GPU"), ", ", visible.masks,
+                               " leaves ", visible.positions.size(),
+                               visible.why_short.empty() ? "" : ": ", visible.why_short, "."),
+                        "To use others, change or unset the mask."));
+    }
+    availability.Report(gpus.problem);
+    return availability;
+  }
+
+  StatusOr<PluginSearch> plugin() const override { return PluginOn(Host::Current()); }
+
+  // Each plugin is linked against one major version of ROCm.
+  StatusOr<PluginSearch> PluginOn(const Host& host) const override {
+    PluginSearch search{
+        {},
+        {"jax_plugins/xla_rocm7/xla_rocm_plugin.so", "jax_plugins/xla_rocm10/xla_rocm_plugin.so"},
+        "pip install \"pjrt-bridge[rocm]\""};
+    if (StartsWith(InstalledRocm(host), "10.")) {
+      std::swap(search.paths[0], search.paths[1]);
+      search.install_command = "pip install jax-rocm10-pjrt";
+      search.advice = "This host has ROCm 10, and the rocm extra is for ROCm 7.";
+    }
+    return search;
+  }
+
+  // A subset goes in HIP's mask, inside the runtime's. torch reads that one, and some libraries
+  // insist that an inherited CUDA_VISIBLE_DEVICES equals it.
+  StatusOr<WorkerLayout> LayOutWorkers(const Host& host,
+                                       const Selection& selection) const override {
+    std::vector<std::string> masks = {kHipMask};
+    if (host.RawVariable(kCudaMask)) masks.push_back(kCudaMask);
+    return LayOutGpuWorkers(selection, AsText(Visible(host).in_rocr), masks);
+  }
+
+  // Any question would wake HIP, so its open node is the only sign that it is awake.
+  Status CheckDriverAgrees(const Host& now, const Host& wanted,
+                           const std::vector<int>& devices) const override {
+    VisibleAmdGpus visible = Visible(wanted);
+    if (!Contains(OwnOpenFiles(now), kComputeNode)) {
+      mask_memory.Expect(AsText(visible.positions));
+      return OkStatus();
+    }
+    return mask_memory.Check(visible.masks.empty() ? "all the GPUs" : visible.masks,
+                             AsText(Visible(now).positions), AsText(visible.positions), devices);
+  }
+
+  StatusOr<ClientSetup> SetUpClient(const Host&, const ClientRequest& request) const override {
+    return GpuClientSetup("ROCM", request);
+  }
+
+  Status ExplainClientFailure(const Status& failure) const override {
+    if (failure.message().find("which was not found") == std::string::npos) {
+      return BlameFork(failure, "HIP").value_or(failure);
+    }
+    return Status(failure.code(), failure.message(),
+                  "The plugin's package brings none of ROCm's libraries. Install the ROCm release "
+                  "that `pip show jax-rocm7-pjrt` (or jax-rocm10-pjrt) names, in /opt/rocm or on "
+                  "LD_LIBRARY_PATH, or install the plugin that was built for your release.");
+  }
+
+  std::vector<std::string> DriverNodes() const override { return {kComputeNode}; }
+
+  AcceleratorProfile Profile(const Host& host) const override {
+    AcceleratorProfile profile;
+    profile.variables = {kRocrMask, kHipMask, kCudaMask};
+    profile.torch_device = "cuda";  // torch keeps NVIDIA's names for HIP and RCCL.
+    profile.torch_backend = "nccl";
+    profile.torch_runtime = "hip";
+    AmdInventory gpus = FindAmdGpus(host);
+    if (gpus.chips.empty()) return profile;
+    for (int position : ApplyRocmMasks(host, gpus.usable).positions) {
+      AddGpuLabel(name(), position, gpus.usable[position].chip, profile);
+    }
+    profile.facts["driver"] = host.Read("/sys/module/amdgpu/version");
+    profile.facts["ROCm"] = InstalledRocm(host);
+    if (FindUnderRoots(host, "torch/version.py")) {
+      std::string hip = TorchBuiltFor(host, "hip");
+      profile.facts["torch"] = hip.empty()
+                                   ? "The installed torch is not built for ROCm."
+                                   : StrCat("The installed torch is built for HIP ", hip, ".");
+    }
+    return profile;
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const Accelerator> MakeRocm() { return std::make_shared<Rocm>(); }
+
+}  // namespace pjrt_bridge::internal
