@@ -1,4 +1,4 @@
-"""On a real NVIDIA GPU. Run them with `pytest -m gpu`."""
+"""On a real NVIDIA GPU, by `make test-gpu`. Those that check arithmetic are named "compute"."""
 
 import json
 
@@ -24,39 +24,68 @@ def test_discovery_agrees_with_the_driver_and_does_not_wake_it():
     assert answer(code) == (0, 0, 0)
 
 
-def test_doctor_proves_cuda():
+def test_the_doctor_computes_on_every_gpu():
     report = json.loads(run(COMMAND, "doctor", "--accelerator", "cuda", "--json").stdout)
     assert report["accelerators"]["cuda"]["status"] == "ok"
 
 
-def test_workers_compute_on_their_own_gpus_after_the_caller_has_used_cuda():
+def test_workers_get_their_own_gpus_after_the_caller_has_used_cuda():
+    code = """
+        import numpy as np
+        def work(rank):
+            sent = np.arange(1 << 20) + rank
+            whole = np.array_equal(pb.init().put(sent).numpy(), sent)
+            pooled = pb.device().memory_stats().get("pool_bytes", 0)
+            return pb.device().platform, len(pb.devices()), whole, pooled < 2**30
+        pb.init("cuda")
+        print(pb.spawn(work, accelerator="cuda"))
+    """
+    assert answer(code) == [("cuda", 1, True, True)] * CUDA.device_count
+
+
+def test_workers_compute():
     code = """
         from pjrt_bridge._doctor.proof import PROGRAM
         import numpy as np
         def work(rank):
             ones = np.ones((8, 8), np.float32)
-            total = pb.init().compile(PROGRAM)(ones, ones)[0].numpy().sum()
-            pooled = pb.device().memory_stats().get("pool_bytes", 0)
-            return pb.device().platform, len(pb.devices()), float(total), pooled < 2**30
-        pb.init("cuda")
+            return float(pb.init().compile(PROGRAM)(ones, ones)[0].numpy().sum())
         print(pb.spawn(work, accelerator="cuda"))
     """
-    assert answer(code) == [("cuda", 1, 576.0, True)] * CUDA.device_count
+    assert answer(code) == [576.0] * CUDA.device_count
 
 
-def test_a_child_forked_after_another_library_used_cuda_is_told_so():
-    code = """
+@pytest.mark.parametrize("wake", ["pb.init('cuda')", "ctypes.CDLL('libcuda.so.1').cuInit(0)"])
+def test_a_child_forked_after_cuda_was_used_can_count_and_is_told_of_the_fork(wake):
+    code = f"""
         import ctypes
-        ctypes.CDLL("libcuda.so.1").cuInit(0)
+        {wake}
         if os.fork() == 0:
             try:
                 pb.init("cuda")
             except pb.Error as error:
-                print((pb.world_size(), "fork" in error.message))
-        else:
-            os.wait()
+                print((pb.world_size(), "fork" in error.message), flush=True)
+            os._exit(0)
+        os.wait()
     """
     assert answer(code) == (1, True)
+
+
+def test_the_mask_that_the_driver_took_is_accepted_again():
+    code = """
+        counts = []
+        for _ in range(2):
+            counts.append(len(pb.init("cuda").devices()))
+            pb.shutdown()
+        print(counts)
+    """
+    assert answer(code) == [CUDA.device_count] * 2
+
+
+def test_a_preload_that_wakes_the_driver_does_not_reach_workers(tmp_path):
+    (tmp_path / "eager.py").write_text("import ctypes\nctypes.CDLL('libcuda.so.1').cuInit(0)\n")
+    code = "print(pb.spawn(lambda rank: pb.device().platform, nprocs=1, preload=['eager']))"
+    assert answer(code, cwd=tmp_path) == ["cuda"]
 
 
 def test_one_client_spans_the_workers():
@@ -64,7 +93,7 @@ def test_one_client_spans_the_workers():
     assert counts == [CUDA.device_count] * CUDA.device_count
 
 
-def test_torch_trains_over_nccl():
+def test_torch_computes_over_nccl():
     if not answer("import torch; print(torch.cuda.is_available())"):
         pytest.skip("torch has no CUDA")
     code = """
