@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV := .venv
 XLA_VENV := .venv-xla
+GPU_VENV := build/gpu
 BIN := $(CURDIR)/$(VENV)/bin
 # .ci/run turns this on.
 WERROR ?= OFF
@@ -13,7 +14,7 @@ export TPU_SKIP_MDS_QUERY := 1
 PACKAGE_FILES := pyproject.toml CMakeLists.txt $(shell find cmake csrc python -not -path '*__pycache__*')
 CXX_FILES := $(shell find csrc tests examples -name '*.cc' -o -name '*.h')
 
-.PHONY: demo test test-cpp test-python test-xla lint format bench stress install clean
+.PHONY: demo test test-cpp test-python test-xla test-gpu lint format bench stress install clean
 .SECONDARY:
 .NOTPARALLEL:
 
@@ -32,6 +33,16 @@ test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu
 # torch_xla needs an older torch, so it has an environment of its own.
 test-xla: $(XLA_VENV)/.installed
 	$(XLA_VENV)/bin/python -m pytest tests/xla $(PYTEST_ARGS)
+
+# For a GPU host with no network. It downloads nothing: build/gpu borrows $(PYTHON)'s packages.
+test-gpu:
+	$(PYTHON) -m venv --clear --without-pip $(GPU_VENV)
+	$(PYTHON) -c 'import sys; print(*filter(None, sys.path), sep="\n")' \
+		> "$$(echo $(GPU_VENV)/lib/python*/site-packages)/borrowed.pth"
+	$(GPU_VENV)/bin/python -m pip install --quiet --no-index --no-build-isolation --no-deps \
+		--ignore-installed -C build-dir=build/package .
+	$(GPU_VENV)/bin/pjrt-bridge doctor --accelerator cuda; doctor=$$?; \
+		$(GPU_VENV)/bin/python -m pytest tests/python/test_gpu.py $(PYTEST_ARGS) && exit $$doctor
 
 lint: $(VENV)/.group-build $(VENV)/.group-test
 	$(BIN)/ruff check .
