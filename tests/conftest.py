@@ -16,7 +16,8 @@ TESTS = Path(__file__).parent
 # Whatever job or machine the tests run in, they start from none.
 for name in [*os.environ]:
     if re.match(
-        "SLURM_|OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC|BRIDGE_SYSROOT)|RANK$|WORLD_",
+        "SLURM|PMI|MPI_|PALS_|FLUX_|JSM_|PET_|SM_|CROSS_|JOB_COMPLETION_|"
+        "OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC|BRIDGE_SYSROOT)|RANK$|WORLD_",
         name,
     ):
         del os.environ[name]

@@ -25,7 +25,7 @@ jobs:
         run: |
           sudo rm -rf /usr/share/dotnet /usr/local/lib/android # Room for two builds of torch.
           sudo apt-get update
-          sudo apt-get install -y openmpi-bin
+          sudo apt-get install -y openmpi-bin mpich
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # For `unshare -rn`.
           sudo sysctl vm.mmap_rnd_bits=28 # For the sanitizers.
       - run: .ci/run

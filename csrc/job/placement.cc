@@ -1,96 +1,59 @@
+// Which launcher counts, where several have left their variables.
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 
 #include "base/text.h"
-#include "discovery/device_request.h"
 #include "discovery/variables.h"
-#include "job/launchers.h"
+#include "job/outer_launcher.h"
 
 namespace pjrt_bridge {
 namespace internal {
 namespace {
 
-// torchrun's variables, which our own launcher and most others set too. Where the local ones are
-// missing, a job with no address beyond loopback is on one host, and any other has a process each.
-StatusOr<Placement> TorchStylePlacement(const Host& host, const std::string& source) {
-  Placement job;
-  job.source = source;
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int count, IntegerVariable(host, "WORLD_SIZE", 1, kMaxProcesses));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int rank, IntegerVariable(host, "RANK", 0, count - 1));
-  std::string master = Lower(host.Variable("MASTER_ADDR").value_or("localhost"));
-  bool one_host = master == "localhost" || StartsWith(master, "127.");
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int local_count,
-                               IntegerVariable(host, "LOCAL_WORLD_SIZE", 1, count, 0));
-  int local_limit = local_count > 0 ? local_count : count;
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(
-      int local, IntegerVariable(host, "LOCAL_RANK", 0, local_limit - 1,
-                                 local_count > 0 || one_host ? rank % local_limit : 0));
-  if (local_count == 0) local_count = one_host && local == rank ? count : local + 1;
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(int host_count,
-                               IntegerVariable(host, "GROUP_WORLD_SIZE", 1, count, 0));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(
-      job.host_index,
-      IntegerVariable(host, "GROUP_RANK", 0, (host_count > 0 ? host_count : count) - 1,
-                      rank / local_count));
-  job.process_index = rank;
-  job.process_count = count;
-  job.local_process_index = local;
-  job.local_process_count = local_count;
-  job.host_count =
-      host_count > 0 ? host_count : std::max((count - 1) / local_count, job.host_index) + 1;
-  return job;
+// Each may run inside those after it. In a Slurm job srun starts only the daemons of an mpirun, and
+// Flux and Slurm may set the variables of PALS and PMI as well as their own.
+auto InnermostFirst() {
+  return std::array{&kOwnLauncher, &kTorchrun,   &kDeepSpeed, &kOpenMpi,       &kHydra,
+                    &kJsrun,       &kFlux,       &kSlurm,     &kPals,          &kPmi,
+                    &kKubeflow,    &kIndexedJob, &kSageMaker, &kPlainVariables};
 }
 
-StatusOr<Placement> OwnPlacement(const Host& host) {
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement job, TorchStylePlacement(host, "pjrt-bridge"));
-  size_t share = SplitList(host.Variable(kWorkerShare).value_or("0")).size();
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(job.devices_per_process,
-                               ParseDeviceCount(kWorkerShare, StrCat(share)));
-  return job;
-}
-
-// Whether RANK and WORLD_SIZE come from a launcher that split each of the scheduler's tasks.
-// Otherwise they were inherited from outside it, or copy it.
-bool SplitsTasks(const Placement& inner, const Placement& scheduler) {
-  int ratio = inner.process_count / scheduler.process_count;
-  return ratio > 1 && ratio * scheduler.process_count == inner.process_count &&
-         inner.process_index / ratio == scheduler.process_index;
-}
-
-// Each names one run of a launcher.
-constexpr const char* kRunIds[] = {"TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE", "SLURM_STEP_ID"};
-
-// Whether a launcher was started inside one of our workers.
-bool HasInnerLauncher(const Host& host) {
-  return std::any_of(std::begin(kRunIds), std::end(kRunIds), [&host](const char* name) {
-    return host.Variable(name) && host.Variable(name) != host.Variable(StrCat(kOuterPrefix, name));
-  });
+bool RanInsideWorker(const OuterLauncher& launcher, const Host& host) {
+  VariableNames names = launcher.run_variables();
+  return launcher.Started(host) &&
+         std::any_of(names.begin(), names.end(), [&host](const std::string& name) {
+           return host.Variable(name) &&
+                  host.Variable(name) != host.Variable(StrCat(kOuterPrefix, name));
+         });
 }
 
 }  // namespace
 
+const OuterLauncher& LauncherOf(const Placement& placement) {
+  for (const OuterLauncher* launcher : InnermostFirst()) {
+    if (placement.source == launcher->source()) return *launcher;
+  }
+  return kNoLauncher;
+}
+
 EnvironmentChanges RecordOuterLaunchers(const Host& host) {
   EnvironmentChanges record;
-  for (const char* name : kRunIds) record[StrCat(kOuterPrefix, name)] = host.Variable(name);
+  for (const OuterLauncher* launcher : InnermostFirst()) {
+    for (const std::string& name : launcher->run_variables()) {
+      record[StrCat(kOuterPrefix, name)] = host.Variable(name);
+    }
+  }
   return record;
 }
 
-StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int least, int most,
-                              std::optional<int> fallback) {
-  constexpr char kHint[] =
-      "Start the job through its launcher, or unset the variables that an earlier one left.";
-  std::optional<std::string> text = host.Variable(name);
-  if (!text && fallback) return *fallback;
-  if (!text) {
-    return InvalidArgumentError(
-        StrCat(name, " is not set, though other variables of its launcher are."), kHint);
+std::vector<std::string> WarningsOfPeers(const Host& host, int host_count) {
+  std::vector<std::string> warnings;
+  for (const OuterLauncher* launcher : InnermostFirst()) {
+    if (auto warning = launcher->WarnOfPeers(host, host_count)) warnings.push_back(*warning);
   }
-  std::optional<int> value = ParseInteger(*text);
-  if (value && *value >= least && *value <= most) return *value;
-  return InvalidArgumentError(StrCat(name, "=", Quoted(*text), " must be a whole number from ",
-                                     least, " to ", most, " in this job."),
-                              kHint);
+  return warnings;
 }
 
 // This is the cost of world_size() outside a launch. A variable that changes gets a new pointer, so
@@ -106,9 +69,9 @@ bool EnvironmentMayHoldLaunch() {
     if (entries[same] != known[same].load(std::memory_order_relaxed)) break;
   }
   for (size_t index = same; entries[index] != nullptr; ++index) {
-    for (const char* prefix :
-         {"RANK=", "SLURM_STEP_ID=", "OMPI_COMM_WORLD_", "TORCHELASTIC_RUN_ID=", kLaunchKind}) {
-      if (StartsWith(entries[index], prefix)) return true;
+    std::string_view entry = entries[index];
+    for (const OuterLauncher* launcher : InnermostFirst()) {
+      if (StartsWith(entry, launcher->marker())) return true;
     }
     if (index < kRemembered) known[index] = entries[index];
   }
@@ -119,22 +82,20 @@ bool EnvironmentMayHoldLaunch() {
 
 StatusOr<Placement> DetectPlacement(const Host& host) {
   using namespace internal;
-  if (host.Variable(kLaunchKind) && !HasInnerLauncher(host)) return OwnPlacement(host);
-  if (host.Variable("TORCHELASTIC_RUN_ID")) return TorchStylePlacement(host, "torchrun");
-
-  bool has_rank = host.Variable("RANK") && host.Variable("WORLD_SIZE");
-  // mpirun comes before Slurm: inside a job, srun starts only its daemons.
-  bool under_mpi = host.Variable("OMPI_COMM_WORLD_RANK") || host.Variable("OMPI_COMM_WORLD_SIZE");
-  if (!under_mpi && !InSlurmStep(host)) {
-    return has_rank ? TorchStylePlacement(host, "env") : Placement();
+  if (kOwnLauncher.Started(host)) {
+    for (const OuterLauncher* launcher : InnermostFirst()) {
+      if (RanInsideWorker(*launcher, host)) return launcher->Place(host);
+    }
+    return kOwnLauncher.Place(host);
   }
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement scheduler,
-                               under_mpi ? MpiPlacement(host) : SlurmPlacement(host));
-  if (has_rank && host.Variable("LOCAL_RANK")) {
-    StatusOr<Placement> inner = TorchStylePlacement(host, "env");
-    if (inner.ok() && SplitsTasks(*inner, scheduler)) return inner;
+  for (const OuterLauncher* launcher : InnermostFirst()) {
+    if (!launcher->Started(host)) continue;
+    StatusOr<Placement> own = launcher->Place(host);
+    if (!kPlainVariables.Started(host)) return own;
+    StatusOr<Placement> inner = kPlainVariables.Place(host);
+    return inner.ok() && launcher->YieldsTo(host, own, *inner) ? inner : own;
   }
-  return scheduler;
+  return Placement();
 }
 
 }  // namespace pjrt_bridge

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "discovery/cores.h"
 #include "discovery/variables.h"
-#include "job/launchers.h"
+#include "job/outer_launcher.h"
 #include "job/rendezvous.h"
 
 namespace pjrt_bridge::internal {
@@ -66,14 +66,6 @@ StatusOr<WorkerLayout> LayOut(const Selection& selection, const Choice& choice,
   return layout;
 }
 
-void WarnOfUnusedHosts(const Host& host, LaunchPlan& plan) {
-  int allocated = ParseInteger(host.Variable("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
-  if (allocated <= plan.host_count) return;
-  plan.warnings.push_back(StrCat("Slurm allocated ", allocated, " hosts, but this launch uses ",
-                                 plan.host_count, ". To use them all, start it with ",
-                                 "`srun --ntasks-per-node=1`."));
-}
-
 void WarnOfAssumedCount(const Request& request, const Choice& choice, const Host& host,
                         LaunchPlan& plan) {
   if (request.devices.is_explicit() || request.process_count) return;
@@ -99,9 +91,13 @@ void NameDriverNodes(const Choice& choice, const AcceleratorRegistry& registry, 
   if (!patterns.empty()) plan.import_environment[kDriverNodes] = Join(patterns, "\n");
 }
 
-StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
-                                 const std::string& kind, const Placement& outer, const Host& host,
+StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const std::string& kind,
+                                 const Placement& outer, const Host& host,
                                  const AcceleratorRegistry& registry) {
+  const OuterLauncher& launcher = LauncherOf(outer);
+  if (!request.process_count && request.devices.kind == DeviceRequest::Kind::kAuto) {
+    request.process_count = launcher.WorkersPerHost(host);
+  }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOut(selection, choice, outer, host));
   LaunchPlan plan = PlanFrom(selection, choice, layout);
@@ -121,6 +117,7 @@ StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
   EnvironmentChanges& shared = plan.shared_environment;
   Overwrite(shared, JobVariables(job));
   shared[kLaunchKind] = kind;
+  shared[kJobName] = job.host_count > 1 ? std::optional(launcher.JobName(host)) : std::nullopt;
   Overwrite(shared, RecordOuterLaunchers(host));
   if (!host.Variable("OMP_NUM_THREADS")) {
     shared["OMP_NUM_THREADS"] = StrCat(std::max(1, UsableCores(host) / selection.process_count));
@@ -132,7 +129,9 @@ StatusOr<LaunchPlan> PlanWorkers(const Request& request, const Choice& choice,
   } else {
     shared["TORCHELASTIC_USE_AGENT_STORE"] = std::nullopt;  // No agent serves the port we pick.
   }
-  if (!outer.launched()) WarnOfUnusedHosts(host, plan);
+  if (!outer.launched()) {
+    for (auto& warning : WarningsOfPeers(host, plan.host_count)) plan.warnings.push_back(warning);
+  }
   WarnOfAssumedCount(request, choice, host, plan);
   NameDriverNodes(choice, registry, plan);
   for (const std::string& name : registry.Names()) {
@@ -147,7 +146,7 @@ StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Plac
                               const Host& host, const AcceleratorRegistry& registry) {
   // Where the variables leave this host's processes to a guess, the caller knows better.
   int stated = request.process_count.value_or(0);
-  if (outer.source == "env" && !host.Variable("LOCAL_WORLD_SIZE") && host.Variable("LOCAL_RANK") &&
+  if (LauncherOf(outer).GuessesHosts(host) && host.Variable("LOCAL_RANK") &&
       stated > outer.local_process_index && outer.process_count % stated == 0) {
     outer.local_process_count = stated;
     outer.host_count = outer.process_count / stated;
@@ -186,7 +185,7 @@ StatusOr<std::optional<std::vector<int>>> GivenShare(const Choice& choice, const
     return std::optional(Iota(per_process));
   }
   // A launcher inside one of our workers passes on a share that is not its tasks'.
-  bool inherited = host.Variable(kLaunchKind) && outer.source != "pjrt-bridge";
+  bool inherited = host.Variable(kLaunchKind) && !IsOurs(outer);
   std::optional<std::string> share = host.Variable(kWorkerShare);
   if (!share || inherited || host.Variable("PJRT_DEVICE") != Upper(accelerator.name())) {
     return std::nullopt;
@@ -198,7 +197,7 @@ StatusOr<std::optional<std::vector<int>>> GivenShare(const Choice& choice, const
 }  // namespace
 
 bool OwnsHost(const Placement& outer) {
-  return outer.source != "env" && outer.source != "pjrt-bridge" && outer.local_process_count == 1 &&
+  return LauncherOf(outer).allows_fan_out() && outer.local_process_count == 1 &&
          outer.host_count == outer.process_count;
 }
 
@@ -241,7 +240,7 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
 StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
                                 const Placement& outer, const Host& host,
                                 const AcceleratorRegistry& registry) {
-  if (outer.source == "pjrt-bridge" && host.Variable(kLaunchKind) == "spawn") {
+  if (IsOurs(outer) && host.Variable(kLaunchKind) == "spawn") {
     return FailedPreconditionError("Cannot launch workers from inside a worker of spawn.",
                                    "Make every launch from the calling process.");
   }

@@ -3,7 +3,7 @@
 #include "base/published.h"
 #include "base/text.h"
 #include "discovery/built_in.h"
-#include "job/launchers.h"
+#include "job/outer_launcher.h"
 #include "runtime/counts.h"
 #include "runtime/launcher_support.h"
 

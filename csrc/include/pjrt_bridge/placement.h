@@ -9,7 +9,7 @@ namespace pjrt_bridge {
 
 // A process's place in its job. Every field comes from one launcher.
 struct Placement {
-  // "none", "pjrt-bridge", "torchrun", "slurm", "mpi" or "env".
+  // "none", or the launcher's name, such as "pjrt-bridge", "torchrun", "slurm", "mpi" or "env".
   std::string source = "none";
   int process_index = 0;
   int process_count = 1;

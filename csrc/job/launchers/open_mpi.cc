@@ -1,6 +1,6 @@
 // Open MPI names no host index, and version 5 no host count, so both are worked out.
 #include "base/text.h"
-#include "job/launchers.h"
+#include "job/outer_launcher.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -40,24 +40,39 @@ int HostIndex(const Host& host, const Placement& job) {
   return std::min(DaemonNumber(host).value_or(last), last);
 }
 
+constexpr class : public OuterLauncher {
+  const char* source() const override { return "mpi"; }
+  const char* marker() const override { return "OMPI_COMM_WORLD_"; }
+  bool Started(const Host& host) const override {
+    return host.Variable("OMPI_COMM_WORLD_RANK") || host.Variable("OMPI_COMM_WORLD_SIZE");
+  }
+  VariableNames run_variables() const override { return {"PMIX_NAMESPACE"}; }
+  std::string JobName(const Host& host) const override {
+    return host.Variable("PMIX_NAMESPACE").value_or("");
+  }
+  const char* export_example() const override { return "mpirun -x MASTER_ADDR=host0"; }
+
+  StatusOr<Placement> Place(const Host& host) const override {
+    Placement job;
+    job.source = source();
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(job.process_count,
+                                 IntegerVariable(host, "OMPI_COMM_WORLD_SIZE", 1, kMaxProcesses));
+    int count = job.process_count;
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(job.process_index,
+                                 IntegerVariable(host, "OMPI_COMM_WORLD_RANK", 0, count - 1));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(job.local_process_count,
+                                 IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_SIZE", 1, count));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(
+        job.local_process_index,
+        IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_RANK", 0, job.local_process_count - 1));
+    job.host_count = HostCount(host, job);
+    job.host_index = HostIndex(host, job);
+    return job;
+  }
+} open_mpi;
+
 }  // namespace
 
-StatusOr<Placement> MpiPlacement(const Host& host) {
-  Placement job;
-  job.source = "mpi";
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(job.process_count,
-                               IntegerVariable(host, "OMPI_COMM_WORLD_SIZE", 1, kMaxProcesses));
-  int count = job.process_count;
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(job.process_index,
-                               IntegerVariable(host, "OMPI_COMM_WORLD_RANK", 0, count - 1));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(job.local_process_count,
-                               IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_SIZE", 1, count));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(
-      job.local_process_index,
-      IntegerVariable(host, "OMPI_COMM_WORLD_LOCAL_RANK", 0, job.local_process_count - 1));
-  job.host_count = HostCount(host, job);
-  job.host_index = HostIndex(host, job);
-  return job;
-}
+const OuterLauncher& kOpenMpi = open_mpi;
 
 }  // namespace pjrt_bridge::internal

@@ -1,5 +1,7 @@
+#include <unistd.h>
+
 #include "base/text.h"
-#include "job/launchers.h"
+#include "job/outer_launcher.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -32,58 +34,97 @@ StatusOr<int> TasksOnThisHost(const std::string& list, const Placement& step) {
                               "Start the job with srun, and do not edit its variables.");
 }
 
+// In `srun --pty bash` only task 0 has the terminal, and the other tasks' shells end at once. But
+// a step started from that shell inherits SLURM_PTY_PORT, and `srun --pty python` has live peers.
+// Only an interactive shell both reads a terminal and puts its commands in groups of their own.
+bool InShellOfPty(const Host& host) {
+  if (!host.Variable("SLURM_PTY_PORT") || host.Variable("SLURM_PROCID") != "0") return false;
+  int task = ParseInteger(host.Variable("SLURM_TASK_PID").value_or("")).value_or(0);
+  if (task == getpgrp()) return false;
+  std::error_code unknown;
+  auto input = std::filesystem::read_symlink(StrCat("/proc/", task, "/fd/0"), unknown);
+  return unknown || StartsWith(input.string(), "/dev/pts/");
+}
+
+constexpr class : public OuterLauncher {
+  const char* source() const override { return "slurm"; }
+  const char* marker() const override { return "SLURM_STEP_ID"; }
+  VariableNames run_variables() const override { return {marker()}; }
+
+  // A bare sbatch or salloc shell has some of the variables, but no peers.
+  bool Started(const Host& host) const override {
+    std::optional<std::string> step = host.Variable(marker());
+    if (!step) return false;
+    int64_t id = ParseInteger<int64_t>(*step).value_or(0);
+    return id >= 0 && id < kFirstReservedStep && !InShellOfPty(host);
+  }
+
+  std::optional<std::string> WarnOfPeers(const Host& host, int host_count) const override {
+    int allocated = ParseInteger(host.Variable("SLURM_JOB_NUM_NODES").value_or("")).value_or(1);
+    if (allocated <= host_count) return std::nullopt;
+    return StrCat("Slurm allocated ", allocated, " hosts, but this launch uses ", host_count,
+                  ". To use them all, start it with `srun --ntasks-per-node=1`.");
+  }
+
+  std::string JobName(const Host& host) const override {
+    return StrCat(host.Variable("SLURM_JOB_ID").value_or(""), ".",
+                  host.Variable(marker()).value_or(""));
+  }
+
+  StatusOr<int> Port(const Host& host) const override {
+    return DerivedPort(host.Variable("SLURM_JOB_ID").value_or(""),
+                       ParseInteger(host.Variable(marker()).value_or("")).value_or(0));
+  }
+
+  StatusOr<Placement> Place(const Host& host) const override {
+    Placement step;
+    step.source = source();
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(step.process_count,
+                                 IntegerVariable(host, "SLURM_STEP_NUM_TASKS", 1, kMaxProcesses));
+    int count = step.process_count;
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(step.process_index,
+                                 IntegerVariable(host, "SLURM_PROCID", 0, count - 1));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(step.host_count,
+                                 IntegerVariable(host, "SLURM_STEP_NUM_NODES", 1, count, 1));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(step.host_index,
+                                 IntegerVariable(host, "SLURM_NODEID", 0, step.host_count - 1, 0));
+    step.local_process_count = (count - 1) / step.host_count + 1;
+    if (auto list = host.Variable(kTasksPerNode)) {
+      PJRT_BRIDGE_ASSIGN_OR_RETURN(step.local_process_count, TasksOnThisHost(*list, step));
+    }
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(
+        step.local_process_index,
+        IntegerVariable(host, "SLURM_LOCALID", 0, step.local_process_count - 1));
+    return step;
+  }
+
+  // From a list such as "node[001,007-015],host2".
+  StatusOr<std::string> FirstHost(const Host& host) const override {
+    std::string list = host.Variable("SLURM_STEP_NODELIST").value_or("");
+    std::string first;
+    for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+      if (list[at] != '[') {
+        first += list[at];
+        continue;
+      }
+      size_t close = list.find(']', at);
+      std::string number = list.substr(at + 1, list.find_first_of(",-]", at) - at - 1);
+      if (close == list.npos || !IsDigits(number)) {
+        first.clear();
+        break;
+      }
+      first += number;
+      at = close;
+    }
+    if (!first.empty()) return Trim(first);
+    return InvalidArgumentError(
+        StrCat("Cannot find the job's first host in SLURM_STEP_NODELIST=", Quoted(list), "."),
+        "Set MASTER_ADDR to that host's name.");
+  }
+} slurm;
+
 }  // namespace
 
-bool InSlurmStep(const Host& host) {
-  std::optional<std::string> step = host.Variable("SLURM_STEP_ID");
-  if (!step) return false;
-  int64_t id = ParseInteger<int64_t>(*step).value_or(0);
-  return id >= 0 && id < kFirstReservedStep;
-}
-
-StatusOr<Placement> SlurmPlacement(const Host& host) {
-  Placement step;
-  step.source = "slurm";
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(step.process_count,
-                               IntegerVariable(host, "SLURM_STEP_NUM_TASKS", 1, kMaxProcesses));
-  int count = step.process_count;
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(step.process_index,
-                               IntegerVariable(host, "SLURM_PROCID", 0, count - 1));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(step.host_count,
-                               IntegerVariable(host, "SLURM_STEP_NUM_NODES", 1, count, 1));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(step.host_index,
-                               IntegerVariable(host, "SLURM_NODEID", 0, step.host_count - 1, 0));
-  step.local_process_count = (count - 1) / step.host_count + 1;
-  if (auto list = host.Variable(kTasksPerNode)) {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(step.local_process_count, TasksOnThisHost(*list, step));
-  }
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(
-      step.local_process_index,
-      IntegerVariable(host, "SLURM_LOCALID", 0, step.local_process_count - 1));
-  return step;
-}
-
-StatusOr<std::string> FirstSlurmHost(const Host& host) {
-  std::string list = host.Variable("SLURM_STEP_NODELIST").value_or("");
-  std::string first;
-  for (size_t at = 0; at < list.size() && list[at] != ','; ++at) {
-    if (list[at] != '[') {
-      first += list[at];
-      continue;
-    }
-    size_t close = list.find(']', at);
-    std::string number = list.substr(at + 1, list.find_first_of(",-]", at) - at - 1);
-    if (close == list.npos || !IsDigits(number)) {
-      first.clear();
-      break;
-    }
-    first += number;
-    at = close;
-  }
-  if (!first.empty()) return Trim(first);
-  return InvalidArgumentError(
-      StrCat("Cannot find the job's first host in SLURM_STEP_NODELIST=", Quoted(list), "."),
-      "Set MASTER_ADDR to that host's name.");
-}
+const OuterLauncher& kSlurm = slurm;
 
 }  // namespace pjrt_bridge::internal

@@ -1,0 +1,62 @@
+// Hydra, the mpiexec of MPICH and Intel MPI. No variable names the job or the host, but MPICH tells
+// both to the proxy that starts a host's tasks.
+#include <unistd.h>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "job/launchers/task_variables.h"
+
+namespace pjrt_bridge::internal {
+namespace {
+
+struct Proxy {
+  int pid = 0;  // 0 if it cannot be seen, as from inside a container.
+  std::vector<std::string> command;
+
+  std::optional<std::string> Option(const std::string& name) const {
+    auto found = std::find(command.begin(), command.end(), name);
+    return command.end() - found < 2 ? std::nullopt : std::optional(found[1]);
+  }
+};
+
+Proxy FindProxy() {
+  for (int pid = getppid(); pid > 1;) {
+    std::string directory = StrCat("/proc/", pid);
+    std::vector<std::string> command = Split(ReadFile(directory + "/cmdline").value_or(""), '\0');
+    if (std::filesystem::path(command[0]).filename() == "hydra_pmi_proxy") return {pid, command};
+    pid = ParseInteger(FieldOf(ReadFile(directory + "/status").value_or(""), "PPid")).value_or(0);
+  }
+  return {};
+}
+
+constexpr char kProxyId[] = "hydra_pmi_proxy --proxy-id";  // Read as if it were a variable.
+
+constexpr class : public NumbersTasks {
+  const char* source() const override { return "mpich"; }
+  const char* marker() const override { return "MPI_LOCALNRANKS"; }
+  const char* export_example() const override { return "mpiexec -genv MASTER_ADDR host0"; }
+  Variables variables() const override {
+    return {{"PMI_RANK", "PMI_ID"}, {"PMI_SIZE"}, {"MPI_LOCALRANKID"}, {marker()}, {kProxyId}};
+  }
+
+  bool Started(const Host& host) const override {
+    return host.Variable(marker()) && NumbersTasks::Started(host);
+  }
+
+  StatusOr<Placement> Place(const Host& host) const override {
+    std::optional<std::string> id = FindProxy().Option("--proxy-id");
+    return NumbersTasks::Place(id && IsDigits(*id) ? host.With({{kProxyId, id}}) : host);
+  }
+
+  std::string JobName(const Host& host) const override {
+    Proxy proxy = FindProxy();
+    bool one_host = host.Variable("PMI_SIZE") == host.Variable(marker());
+    return proxy.Option("--control-port").value_or(one_host && proxy.pid ? StrCat(proxy.pid) : "");
+  }
+} hydra;
+
+}  // namespace
+
+const OuterLauncher& kHydra = hydra;
+
+}  // namespace pjrt_bridge::internal
