@@ -44,6 +44,13 @@ py::list Holders(const std::string& name) {
   return holders;
 }
 
+internal::ProcessShare OwnShare() {
+  WarnOfDetection();
+  internal::ProcessShare share = Unwrap(internal::OwnShare(Host::Current()));
+  for (const std::string& warning : share.warnings) Warn(warning);
+  return share;
+}
+
 }  // namespace
 
 void BindLauncher(py::module_& module) {
@@ -63,8 +70,12 @@ void BindLauncher(py::module_& module) {
       "_set_devices_per_process", [](int count) { Check(internal::SetDevicesPerProcess(count)); },
       "count"_a);
   module.def("_own_device", [] {
-    WarnOfDetection();
-    return Unwrap(internal::OwnDevice(Host::Current()));
+    internal::ProcessShare share = OwnShare();
+    return std::pair(share.accelerator, share.current);
+  });
+  module.def("_own_devices", [] {
+    internal::ProcessShare share = OwnShare();
+    return py::make_tuple(share.accelerator, share.devices, ToDict(share.environment));
   });
   module.def("_rendezvous",
              [] { return ToDict(Unwrap(internal::CurrentRendezvous(Host::Current()))); });

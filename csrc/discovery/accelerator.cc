@@ -37,6 +37,8 @@ Status Accelerator::CheckDriverAgrees(const Host&, const Host&, const std::vecto
   return OkStatus();
 }
 
+TaskTraits Accelerator::UnderTasks(const Host&) const { return {}; }
+
 StatusOr<ClientSetup> Accelerator::SetUpClient(const Host&, const ClientRequest&) const {
   return ClientSetup{};
 }

@@ -87,4 +87,9 @@ Status MaskMemory::Check(const std::string& masks, const std::vector<std::string
   return OkStatus();
 }
 
+TaskTraits GpuTaskTraits(const std::string& library) {
+  return {true, StrCat(library, " can fail between such tasks. Let every task see all the GPUs; ",
+                       "in Slurm, use --gpus-per-node or add --gpu-bind=none.")};
+}
+
 }  // namespace pjrt_bridge::internal

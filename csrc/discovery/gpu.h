@@ -49,4 +49,7 @@ class MaskMemory {
   Published<std::vector<std::string>> expected_;
 };
 
+// `library` is the vendor's library of collectives.
+TaskTraits GpuTaskTraits(const std::string& library);
+
 }  // namespace pjrt_bridge::internal

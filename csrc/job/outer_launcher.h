@@ -10,6 +10,13 @@ inline constexpr int kMaxProcesses = 1 << 20;
 
 using VariableNames = std::vector<std::string>;
 
+// What a launcher's variables tell of the GPUs that it gave this host's tasks.
+struct GpuBinding {
+  std::optional<int> on_host;   // How many they have among them.
+  std::optional<int> position;  // One of this task's that the others, by the same rule, leave it.
+  bool repeats = false;         // Whether it was told to give two tasks the same one.
+};
+
 // Descriptors are constants with no state, so they can be used in any thread and after any fork.
 class OuterLauncher {
  public:
@@ -33,6 +40,8 @@ class OuterLauncher {
   virtual std::optional<int> WorkersPerHost(const Host&) const { return std::nullopt; }
   // Whether the local and host counts are only guesses.
   virtual bool GuessesHosts(const Host&) const { return false; }
+  // For a task that sees `visible` GPUs.
+  virtual GpuBinding Binding(const Host&, const Placement&, int /*visible*/) const { return {}; }
   // For a launch of `host_count` hosts from a process that it did not place: a warning of peers
   // that the launch leaves out.
   virtual std::optional<std::string> WarnOfPeers(const Host&, int /*host_count*/) const {

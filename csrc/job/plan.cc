@@ -8,6 +8,7 @@
 #include "discovery/variables.h"
 #include "job/outer_launcher.h"
 #include "job/rendezvous.h"
+#include "job/task_share.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -175,23 +176,19 @@ StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Plac
   return plan;
 }
 
-// A task whose launcher has already given it its devices needs no variables of ours.
-StatusOr<std::optional<std::vector<int>>> GivenShare(const Choice& choice, const Placement& outer,
-                                                     int per_process, const Host& host) {
-  const Accelerator& accelerator = *choice.accelerator;
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability availability, accelerator.Probe(host));
-  bool counted = !accelerator.has_virtual_devices() && !availability.count_is_assumed;
-  if (counted && availability.device_count == per_process) {
-    return std::optional(Iota(per_process));
-  }
+// The share that a launch or a join of ours has left in the environment, else the task's own.
+StatusOr<TaskShare> GivenShare(const Accelerator& accelerator, const Placement& outer,
+                               int per_process, const Host& host) {
   // A launcher inside one of our workers passes on a share that is not its tasks'.
   bool inherited = host.Variable(kLaunchKind) && !IsOurs(outer);
-  std::optional<std::string> share = host.Variable(kWorkerShare);
-  if (!share || inherited || host.Variable("PJRT_DEVICE") != Upper(accelerator.name())) {
-    return std::nullopt;
-  }
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(DeviceRequest listed, ParseDevices(*share + ","));
-  return std::optional(listed.indices);
+  std::optional<std::string> listed = host.Variable(kWorkerShare);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(TaskShare own, ShareOfTask(accelerator, outer, per_process, host));
+  if (!listed || inherited || host.Variable("PJRT_DEVICE") != Upper(accelerator.name())) return own;
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(DeviceRequest share, ParseDevices(*listed + ","));
+  // The program may since have masked all but its own. Whoever left the share gave the warnings.
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability found, accelerator.Probe(host));
+  bool masked = own.devices && found.device_count == per_process;
+  return TaskShare{masked ? *own.devices : share.indices, {}, {}};
 }
 
 }  // namespace
@@ -206,23 +203,28 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
   int per_process =
       std::max(outer.devices_per_process, choice.accelerator->DevicesPerProcess(host));
   int on_host = outer.local_process_count * per_process;
-  if (request.devices.is_explicit() && int(request.devices.indices.size()) != on_host) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(TaskShare share,
+                               GivenShare(*choice.accelerator, outer, per_process, host));
+  const std::optional<std::vector<int>>& given = share.devices;
+  bool chosen = request.devices.is_explicit();
+  // A count of one process's devices is all that a task that sees no others can ask for.
+  bool names_own = given && !IsOurs(outer) && request.devices.indices == Iota(per_process);
+  if (chosen && !names_own && int(request.devices.indices.size()) != on_host) {
     return InvalidArgumentError(
         StrCat("devices selects ", request.devices.indices.size(), ", but the launcher (",
                outer.source, ") started ", Counted(on_host, "replica"), " on this host."),
         "Leave devices out, or start one task on each host.");
   }
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto given, GivenShare(choice, outer, per_process, host));
   WorkerLayout layout;
   Selection selection{choice.accelerator->name(), {}, 1, per_process};
   if (given) {
     selection.devices = *given;
     layout.workers = {{{}, *given}};
-    if (request.devices.is_explicit() && request.devices.indices != Iota(on_host)) {
+    if (chosen && !names_own && request.devices.indices != Iota(on_host)) {
       layout.warnings.push_back("devices is ignored, since the launcher chose this process's.");
     }
   } else {
-    if (!request.devices.is_explicit()) request.devices = {};
+    if (!chosen) request.devices = {};
     request.process_count = outer.local_process_count;
     request.devices_per_process = per_process;
     PJRT_BRIDGE_ASSIGN_OR_RETURN(selection, Select(request, choice, host, registry));
@@ -230,6 +232,8 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
     layout.workers = Pick(layout.workers, {outer.local_process_index});
   }
   LaunchPlan plan = PlanFrom(selection, choice, layout);
+  plan.warnings.insert(plan.warnings.end(), share.warnings.begin(), share.warnings.end());
+  if (share.idle_warning && !chosen) plan.warnings.push_back(*share.idle_warning);
   plan.joins = true;
   plan.first_process_index = outer.process_index;
   plan.host_index = outer.host_index;

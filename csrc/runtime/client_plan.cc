@@ -5,6 +5,7 @@
 #include "discovery/holders.h"
 #include "discovery/plugin_search.h"
 #include "discovery/variables.h"
+#include "job/outer_launcher.h"
 #include "job/plan.h"
 #include "runtime/counts.h"
 
@@ -56,7 +57,7 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
   const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
   bool shares_host = placement.launched() && !OwnsHost(placement);
   // Under another launcher nobody has shared out virtual devices: each task makes its own.
-  bool makes_own = choice.accelerator->has_virtual_devices() && placement.source != "pjrt-bridge";
+  bool makes_own = choice.accelerator->has_virtual_devices() && !IsOurs(placement);
   if (request.devices.kind != DeviceRequest::Kind::kAuto || !shares_host || makes_own) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
     PJRT_BRIDGE_RETURN_IF_ERROR(
@@ -73,7 +74,7 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
   environment.merge(plan.shared_environment);
   // The import environment is left out. A mask in it keeps the first devices in their places, and
   // another library may have read the present one already.
-  return OwnDevices{share.indices, environment};
+  return OwnDevices{share.indices, environment, plan.warnings};
 }
 
 StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request) {
@@ -89,6 +90,7 @@ StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& reque
                                SelectOwnDevices(request, choice, placement, plan.host));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(plan.request.plugin, std::move(plugin));
 
+  plan.warnings.insert(plan.warnings.end(), own.warnings.begin(), own.warnings.end());
   plan.accelerator = choice.accelerator;
   plan.request.devices = own.indices;
   plan.request.options = options.options;

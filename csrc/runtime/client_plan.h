@@ -9,6 +9,7 @@ namespace pjrt_bridge::internal {
 struct OwnDevices {
   std::vector<int> indices;
   EnvironmentChanges environment;  // That a task of another launcher needs to reach them.
+  std::vector<std::string> warnings = {};
 };
 
 // In a launch, "auto" is this process's share.

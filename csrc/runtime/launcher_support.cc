@@ -64,12 +64,13 @@ std::optional<std::string> OpenDriver(const Host& host) {
   return OwnOpenDriverNode(host, AcceleratorRegistry::Global());
 }
 
-StatusOr<std::pair<std::string, int>> OwnDevice(const Host& host) {
+StatusOr<ProcessShare> OwnShare(const Host& host) {
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice, Choose({}, host, AcceleratorRegistry::Global()));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(OwnDevices own, SelectOwnDevices({}, choice, placement, host));
   size_t position = std::min<size_t>(CurrentDevicePosition(), own.indices.size() - 1);
-  return std::pair(choice.accelerator->name(), own.indices[position]);
+  return ProcessShare{choice.accelerator->name(), own.indices, own.indices[position],
+                      own.environment, own.warnings};
 }
 
 StatusOr<EnvironmentChanges> CurrentRendezvous(const Host& host) {

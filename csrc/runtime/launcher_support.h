@@ -34,8 +34,17 @@ PJRT_BRIDGE_API Status AdoptOrdinal(int ordinal);
 // What this process has open that a forked child could not use; nothing if it is clean.
 PJRT_BRIDGE_API std::optional<std::string> OpenDriver(const Host& host);
 
-// The calling replica's accelerator, and its device as the process numbers them. Needs no client.
-PJRT_BRIDGE_API StatusOr<std::pair<std::string, int>> OwnDevice(const Host& host);
+// The devices that Initialize() would take, as the process numbers them.
+struct ProcessShare {
+  std::string accelerator;
+  std::vector<int> devices;
+  int current;                     // The calling replica's.
+  EnvironmentChanges environment;  // That a task of another launcher needs to reach them.
+  std::vector<std::string> warnings;
+};
+
+// Needs no client.
+PJRT_BRIDGE_API StatusOr<ProcessShare> OwnShare(const Host& host);
 
 // MASTER_ADDR and MASTER_PORT for the job that this process is part of.
 PJRT_BRIDGE_API StatusOr<EnvironmentChanges> CurrentRendezvous(const Host& host);

@@ -115,6 +115,8 @@ class Cuda : public Accelerator {
 
   std::vector<std::string> DriverNodes() const override { return {"/dev/nvidia*", "/dev/dxg"}; }
 
+  TaskTraits UnderTasks(const Host&) const override { return GpuTaskTraits("NCCL"); }
+
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
     profile.variables = {kCudaMask, kOrder};

@@ -98,6 +98,8 @@ class Rocm : public Accelerator {
 
   std::vector<std::string> DriverNodes() const override { return {kComputeNode}; }
 
+  TaskTraits UnderTasks(const Host&) const override { return GpuTaskTraits("RCCL"); }
+
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
     profile.variables = {kRocrMask, kHipMask, kCudaMask};

@@ -82,6 +82,13 @@ class Tpu : public Accelerator {
   }
 
   // libtpu takes its chips from the environment alone.
+  TaskTraits UnderTasks(const Host& host) const override {
+    if (host.Variable("TPU_PROCESS_PORT")) return {};
+    return {false,
+            "TPU_PROCESS_PORT is not set either, so libtpu will take each task for the whole "
+            "world. Leave all the chips visible to every task."};
+  }
+
   StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const override {
     TpuInventory tpus = FindTpus(host);
     Selection own{name(), request.devices, 1, int(request.devices.size())};

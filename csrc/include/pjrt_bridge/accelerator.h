@@ -107,6 +107,14 @@ struct AcceleratorProfile {
   std::string torch_runtime;  // The attribute of torch.version that a build for it sets, if any.
 };
 
+// How an accelerator behaves under a launcher that starts several tasks on a host.
+struct TaskTraits {
+  // Whether schedulers bind these devices to tasks, and several processes can use one.
+  bool is_gpu = false;
+  // What goes wrong if a task cannot see the other tasks' devices, and what to do. May be empty.
+  std::string if_isolated;
+};
+
 // One kind of hardware. Only name() and Probe() must be overridden.
 // Methods may be called from any thread, are never called under a lock, and must not wake a driver.
 class PJRT_BRIDGE_API Accelerator {
@@ -134,6 +142,7 @@ class PJRT_BRIDGE_API Accelerator {
   virtual Status CheckSelection(const Host& host, const Selection& selection) const;
 
   virtual StatusOr<WorkerLayout> LayOutWorkers(const Host& host, const Selection& selection) const;
+  virtual TaskTraits UnderTasks(const Host& host) const;
   // Called before this process uses `devices` under the variables of `wanted`, in place of those of
   // `now`. Refuses if its driver is awake already, and took other devices.
   virtual Status CheckDriverAgrees(const Host& now, const Host& wanted,

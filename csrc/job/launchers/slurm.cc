@@ -1,7 +1,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
-#include "job/outer_launcher.h"
+#include "job/launchers/slurm_gpus.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -57,6 +57,10 @@ constexpr class : public OuterLauncher {
     if (!step) return false;
     int64_t id = ParseInteger<int64_t>(*step).value_or(0);
     return id >= 0 && id < kFirstReservedStep && !InShellOfPty(host);
+  }
+
+  GpuBinding Binding(const Host& host, const Placement& step, int visible) const override {
+    return SlurmGpuBinding(host, step, visible);
   }
 
   std::optional<std::string> WarnOfPeers(const Host& host, int host_count) const override {
