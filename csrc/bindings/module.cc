@@ -54,6 +54,7 @@ PYBIND11_MODULE(native, module) {
   BindRuntime(module);
   BindLauncher(module);
   BindSignalRelay(module);
+  BindWorkerExit(module);
   module.attr("__all__") = PublicNames(module);
   module.def("__getattr__", PythonClass, "name"_a);
 }

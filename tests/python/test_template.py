@@ -62,6 +62,15 @@ def test_a_preloads_temporary_directory_lasts_as_long_as_the_template(library):
     assert not os.path.exists(path)
 
 
+def test_a_preloads_exit_handlers_run_once_and_its_objects_in_no_worker(library, tmp_path):
+    note = f"lambda *_: print('ran', file=open({str(tmp_path / 'notes')!r}, 'a'), flush=True)"
+    library(f"import atexit; atexit.register({note}); KEPT = type('T', (), dict(__del__={note}))()")
+    assert heavy("PID", nprocs=2)[0] is True
+    assert not (tmp_path / "notes").exists()
+    pb.shutdown()
+    assert (tmp_path / "notes").read_text() == "ran\n"
+
+
 def test_a_launch_sees_edited_files_and_no_earlier_state(library):
     library("VALUE = 1")
     pb.spawn(lambda rank: setattr(sys.modules["heavy"], "VALUE", "stale"), preload=["heavy"])
@@ -84,6 +93,7 @@ def test_a_launch_sees_edited_files_and_no_earlier_state(library):
             "NODE = open(os.environ['PJRT_BRIDGE_SYSROOT'] + '/dev/nvidiactl')",
             "/dev/nvidiactl was opened",
         ),
+        ("LOG = open(__file__ + '.log', 'a')", "heavy.py.log was left open"),
         ("os.environ['RANK']", "KeyError('RANK')"),
         ("'RANK' in os.environ or os.abort()", "died"),
         ("import sys; sys.modules['lightning'] = sys", "lightning was imported"),

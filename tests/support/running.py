@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests" / "programs"
 COMMAND = str(Path(sys.executable).with_name("pjrt-bridge"))
 DEADLINE = 180
 

@@ -11,6 +11,8 @@ from pjrt_bridge._frameworks.framework import Framework, Reducer
 
 ALL = (numpy.FRAMEWORK, torch.FRAMEWORK, torch_xla.FRAMEWORK, *lightning.FRAMEWORKS)
 
+HELPERS = tuple(name for framework in ALL for name in framework.helpers)
+
 _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
 
 
@@ -25,6 +27,12 @@ def after_fork() -> None:
     for framework, module in _imported():
         if framework.after_fork:
             framework.after_fork(module)
+
+
+def before_teardown() -> None:
+    for framework, module in _imported():
+        if framework.before_teardown:
+            framework.before_teardown(module)
 
 
 def reducers(on_cpu: bool) -> list[Reducer]:

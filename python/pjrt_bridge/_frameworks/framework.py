@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from pjrt_bridge._errors import FailedPreconditionError
+
 # A pickler's `reducer_override`: returns NotImplemented for an object that is not its concern.
 Reducer = Callable[[Any], Any]
 
@@ -20,6 +22,8 @@ class Framework:
     reads_rank: bool = False
     # Redoes in a fork what a fresh import would have done for that process alone.
     after_fork: Callable[[Any], None] | None = None
+    # At a fork's exit, lets go of what the library holds for that process. It is not torn down.
+    before_teardown: Callable[[Any], None] | None = None
     # Makes the reducer for one pickle. The flag says that reading it must wake no driver.
     reducer: Callable[[Any, bool], Reducer] | None = None
     # A pattern for the errors that it raises in the peers of a worker that has gone.
@@ -28,3 +32,16 @@ class Framework:
     remedies: dict[str, Callable[[Any], None]] = field(default_factory=dict)
     # Modules whose `weakref.finalize` callbacks are slow and have no effect outside the process.
     idle_finalizers: tuple[str, ...] = ()
+    # Programs that it starts to clean up after its processes, and that then end by themselves.
+    helpers: tuple[str, ...] = ()
+
+
+def required(owner: Any, name: str) -> Any:
+    """An attribute that we change or rely on, and that its library does not promise to keep."""
+    if hasattr(owner, name):
+        return getattr(owner, name)
+    raise FailedPreconditionError(
+        f"pjrt-bridge relies on {getattr(owner, '__name__', type(owner).__name__)}.{name}, which "
+        "the installed version of its library lacks.",
+        "Install a version that the manual's page on frameworks names, or upgrade pjrt-bridge.",
+    )

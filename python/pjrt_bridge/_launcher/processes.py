@@ -11,10 +11,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from pathlib import Path
 from typing import NoReturn
 
+from pjrt_bridge import _frameworks
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # Long enough for multiprocessing's resource tracker to remove a dead worker's shared memory.
 _SECONDS_TO_TIDY = 0.5
+# torch's shared-memory manager waits 2 s for another client before it cleans up.
+_SECONDS_FOR_HELPERS = 5
 
 libc = ctypes.CDLL(None)
 
@@ -149,16 +153,28 @@ def _has_children() -> bool:
     return True
 
 
-def end_descendants(spared: Iterable[int] = ()) -> None:
-    """Ends and reaps all but the `spared` children's families. Needs `adopt_orphans()`."""
-    kill_at = time.monotonic() + _SECONDS_TO_TIDY
+def _is_helper(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")) in _frameworks.HELPERS
+    return False
+
+
+def end_descendants(spared: Iterable[int] = (), patience: float = 0) -> None:
+    """Ends and reaps all but the `spared` children's families. Needs `adopt_orphans()`.
+
+    They have `patience` seconds to end by themselves, then get SIGTERM, then SIGKILL. A library's
+    helper has longer, since its work begins only when the others are gone.
+    """
+    started, pause = time.monotonic(), 0.001
     warned: set[int] = set()
     while _has_children() and (pids := descendants(spared)):
-        send_signal(set(pids) - warned, signal.SIGTERM)
-        warned.update(pids)
-        if time.monotonic() >= kill_at and not send_signal(pids, signal.SIGKILL):
+        waited = time.monotonic() - started - patience
+        due = [pid for pid in pids if waited >= _SECONDS_FOR_HELPERS * _is_helper(pid)]
+        send_signal(set(due) - warned, signal.SIGTERM)
+        warned.update(due)
+        if waited >= _SECONDS_TO_TIDY and not send_signal(due, signal.SIGKILL) and due == pids:
             return  # Only another user's processes are left, such as those under sudo.
-        time.sleep(0.002)
+        time.sleep(pause := min(pause * 2, 0.02))
         for pid in pids:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)

@@ -95,7 +95,14 @@ def launch(
         ranks = range(first, first + plan.selection.process_count)
         output = stack.enter_context(contextlib.closing(Output(ranks, settings)))
         order = Launch(
-            job, directory, sys_path, shared, plan.worker_environments, fresh, output.relayed
+            job,
+            directory,
+            sys_path,
+            shared,
+            plan.worker_environments,
+            fresh,
+            output.relayed,
+            settings.grace_period / 2,
         )
         with contextlib.ExitStack() as lent:
             control, keepers_control = _channels(stack, lent)

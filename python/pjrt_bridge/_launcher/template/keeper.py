@@ -17,6 +17,7 @@ from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Broken,
     Exited,
+    FunctionJob,
     Launch,
     LaunchDescriptors,
     PassedOn,
@@ -30,6 +31,8 @@ from pjrt_bridge._launcher.worker import entry
 # How often to check that the caller lives. Its socket shows its death at once, unless a process
 # that it forked has a copy.
 POLL_SECONDS = 0.25
+# How long what the workers left running may take to end by itself, by whether all went well.
+_SECONDS_FOR_ORPHANS = {True: 0.5, False: 0.1}
 
 
 class Keeper:
@@ -43,9 +46,11 @@ class Keeper:
         self._children = processes.ChildWatch()
         self._witness = job_signals.Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
+        self._successes = 0
 
     def run(self, caller_pid: int) -> None:
         processes.adopt_orphans()
+        os.setpgid(0, 0)  # So that a worker that signals its group reaches no other launch.
         importlib.invalidate_caches()  # Files may have appeared since the template looked.
         try:
             os.fchdir(self._given.directory)
@@ -59,8 +64,11 @@ class Keeper:
             self._control.send(Broken(str(error)))
         finally:
             processes.send_signal(self._workers, signal.SIGKILL)
-            processes.end_descendants()
+            processes.end_descendants(patience=_SECONDS_FOR_ORPHANS[self._all_went_well()])
             shutil.rmtree(self._launch.directory, ignore_errors=True)
+
+    def _all_went_well(self) -> bool:
+        return self._successes == len(self._launch.worker_environments)
 
     def _start(self, local_rank: int) -> None:
         pipes = {target: os.pipe() for target in self._launch.relayed}
@@ -86,13 +94,17 @@ class Keeper:
             os.dup2(pipes[target][1] if target in pipes else direct, target)
         for descriptor in (given.directory, given.stderr, *sum(pipes.values(), ())):
             os.close(descriptor)
-        os.setpgid(0, 0)
+        # A command leads its process group, as under a shell. A function does not, as under
+        # multiprocessing, so that it may call setsid().
+        if not isinstance(self._launch.job, FunctionJob):
+            os.setpgid(0, 0)
         job_signals.restore()
         order = entry.Order(
             self._launch.job,
             local_rank,
             self._launch.directory,
             self._launch.sys_path,
+            self._launch.patience,
             given.reports,
             (given.stdin, given.stdout),
             self._payloads,
@@ -126,8 +138,12 @@ class Keeper:
                 return False
         for pid, exit_code in self._children.reap().items():
             if pid in self._workers:
-                self._control.send(Exited(self._workers.pop(pid), exit_code))
+                self._note_exit(self._workers.pop(pid), exit_code)
         return True
+
+    def _note_exit(self, local_rank: int, exit_code: int) -> None:
+        self._successes += exit_code == 0
+        self._control.send(Exited(local_rank, exit_code))
 
     def _signal(self, pids: list[int], number: int) -> None:
         # Only the worker: a checkpoint would fail if its data loaders died first. But a program

@@ -8,6 +8,7 @@ import importlib
 import os
 import select
 import shutil
+import stat
 import sys
 import time
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from pathlib import Path
 from pjrt_bridge import native
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.caller.settings import idle_seconds
-from pjrt_bridge._launcher.template import job_signals, keeper
+from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Accepted,
@@ -26,7 +27,7 @@ from pjrt_bridge._launcher.wire.messages import (
     Refused,
     TemplateOrder,
 )
-from pjrt_bridge._launcher.worker import leaving
+from pjrt_bridge._launcher.worker import inheritance, leaving
 
 
 def main() -> None:
@@ -35,13 +36,11 @@ def main() -> None:
     _silence(0)
     job_signals.ignore()
     order, _ = caller.receive()
-    finalizers = []
     if isinstance(order, TemplateOrder):
         # The thread that started this process waits for the imports, however long they hang.
         processes.die_with_parent(order.caller_pid)
         processes.adopt_orphans()
-        refusal = _import(order.preloads) or _check_forkable(order)
-        finalizers = leaving.withhold_finalizers()
+        refusal = _preload(order)
         processes.outlive_parent()
         leaving.flush_streams()
         _silence(1, 2)  # The caller reads them only until now.
@@ -49,9 +48,7 @@ def main() -> None:
             caller.send(refusal)
         else:
             _Template(caller, order).serve()
-    for finalizer in reversed(finalizers):
-        finalizer()
-    leaving.run_exit_handlers()
+    exit_handlers.run()
     processes.end_descendants()
     os._exit(0)
 
@@ -62,8 +59,28 @@ def _silence(*descriptors: int) -> None:
             os.dup2(nothing.fileno(), descriptor)
 
 
-def _import(modules: tuple[str, ...]) -> Refused | None:
+def _preload(order: TemplateOrder) -> Refused | None:
     gc.disable()  # Collecting slows the imports, and in a fork it would copy every page it reads.
+    inherited_files = _files_being_written()
+    with exit_handlers.withheld():
+        refusal = _import(order.preloads) or _check_forkable(order)
+    if not refusal and (files := _files_being_written() - inherited_files):
+        # Forks would share its position, and each would write out the template's buffer.
+        return Refused(f"{min(files)} was left open for writing")
+    inheritance.seal()
+    return refusal
+
+
+def _files_being_written() -> set[str]:
+    files = set()
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            if link.lstat().st_mode & stat.S_IWUSR and link.is_file():
+                files.add(os.readlink(link))
+    return files
+
+
+def _import(modules: tuple[str, ...]) -> Refused | None:
     for module in modules:
         try:
             importlib.import_module(module)
@@ -72,7 +89,6 @@ def _import(modules: tuple[str, ...]) -> Refused | None:
                 f"{error.name}."
             )
             return Refused(f"importing {module} raised {error!r}", module if absent else None)
-    gc.freeze()
     return None
 
 

@@ -60,6 +60,7 @@ class Launch:
     worker_environments: list[EnvironmentChanges]
     fresh: bool  # Whether each worker is a new interpreter, not a fork.
     relayed: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
+    patience: float  # How long a worker that has failed waits for its own threads and children.
 
 
 class LaunchDescriptors(NamedTuple):

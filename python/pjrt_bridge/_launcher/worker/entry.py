@@ -1,12 +1,13 @@
 """A worker, from its fork to its exit."""
 
+import contextlib
 import faulthandler
 import functools
-import gc
 import multiprocessing
 import os
 import pickle
 import runpy
+import signal
 import sys
 import threading
 import traceback
@@ -31,7 +32,7 @@ from pjrt_bridge._launcher.wire.messages import (
     ScriptJob,
     stack_file,
 )
-from pjrt_bridge._launcher.worker import leaving
+from pjrt_bridge._launcher.worker import inheritance, leaving
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Order:
     local_rank: int
     directory: Path
     sys_path: list[str]
+    patience: float
     reports: int
     terminal: tuple[int, int]  # The caller's standard input and output.
     payloads: list[int]
@@ -55,9 +57,10 @@ def start(order: Order, fresh: bool) -> NoReturn:
     if isinstance(order.job, ProgramJob):
         processes.execute_program(order.job.path, order.job.argv)
     if not fresh:
-        gc.enable()
+        worker = _Worker(order)
+        inheritance.accept()
         _frameworks.after_fork()  # The `random` module reseeds itself.
-        _Worker(order).run()
+        worker.run()
     file = memory_file()
     pickle.dump(order, file)
     file.flush()
@@ -80,15 +83,28 @@ class _Worker:
         self._order = order
         self._pid = os.getpid()
         self._reports = Channel(order.reports)
+        self._original_hook = sys.excepthook
+        self._failure_code: int | None = None
 
     def run(self) -> NoReturn:
         job = self._order.job
-        self._guarded(self._prepare)
+        with contextlib.suppress(leaving.Interrupted):
+            self._guarded(self._work)
+        if self._failure_code is None:
+            leaving.leave(0)
+        has_replicas = isinstance(job, FunctionJob) and job.replica_count > 1
+        # Other replicas may never end, but sys.exit() may leave a checkpoint to a thread.
+        is_patient = os.getpid() != self._pid or isinstance(sys.last_value, SystemExit)
+        patience = 0 if has_replicas else None if is_patient else self._order.patience
+        leaving.leave(self._failure_code, patience)
+
+    def _work(self) -> None:
+        self._prepare()
+        job = self._order.job
         if isinstance(job, FunctionJob):
-            self._guarded(functools.partial(self._run_replicas, job))
+            self._run_replicas(job)
         elif isinstance(job, ScriptJob):
-            self._guarded(functools.partial(_run_script, job))
-        leaving.leave(0)
+            _run_script(job)
 
     def _prepare(self) -> None:
         order = self._order
@@ -127,50 +143,56 @@ class _Worker:
             native._bind_replica(index)
             fn, args = calls[index]
             result = fn(native.global_ordinal(), *args)
-            self._leave_if_forked(0)
+            if os.getpid() != self._pid:
+                return  # A child that the user's code forked is not the worker.
             with pickling.pack(result, {"the result": result}, on_cpu=True) as file:
                 returned = Returned(self._order.local_rank, native.global_ordinal())
                 self._reports.send(returned, [file.fileno()])
 
+        def replica_on_thread(index: int) -> None:
+            if not self._guarded(functools.partial(replica, index)):
+                leaving.leave_from_thread(self._failure_code or 0)
+
         others = [
-            threading.Thread(
-                target=self._guarded,
-                args=[functools.partial(replica, index)],
-                name=f"replica-{index}",
-            )
+            threading.Thread(target=replica_on_thread, args=[index], name=f"replica-{index}")
             for index in range(1, job.replica_count)
         ]
+        if others:
+            leaving.allow_interruption()
         for thread in others:
             thread.start()
         replica(0)  # On the main thread, where it can set signal handlers.
         for thread in others:
             thread.join()
 
-    def _guarded(self, work: Callable[[], None]) -> None:
-        """Runs `work`. If it fails, reports that and ends the process, whatever the thread."""
+    def _guarded(self, work: Callable[[], None]) -> bool:
+        """Returns whether `work` succeeded. If not, reports why."""
         try:
             work()
+        except leaving.Interrupted:
+            raise
         except BaseException as error:
-            code = _exit_code(error)
-            if os.getpid() != self._pid and not isinstance(error, SystemExit):
-                traceback.print_exc()
-            self._leave_if_forked(code)
-            self._reports.send(self._describe(error))
-            # sys.exit() may leave a checkpoint to a thread. Other replicas may never end.
-            alone = native.placement().devices_per_process == 1
-            leaving.leave(code, wait_for_threads=alone and isinstance(error, SystemExit))
-
-    def _leave_if_forked(self, code: int) -> None:
-        """A child that the user's code forked, and that came back here, is not the worker."""
-        if os.getpid() != self._pid:
-            leaving.flush_streams()
-            os._exit(code)
+            self._failure_code = _exit_code(error)
+            # As Python does, so that the failed frames' variables last until the teardown.
+            sys.last_type, sys.last_value = type(error), error
+            sys.last_traceback = frames = _users_frames(error)
+            is_worker = os.getpid() == self._pid
+            if is_worker:
+                self._reports.send(self._describe(error))
+            has_hook = isinstance(self._order.job, ScriptJob) and (
+                sys.excepthook is not self._original_hook
+            )
+            if not isinstance(error, SystemExit):
+                if has_hook or not is_worker:
+                    with contextlib.suppress(BaseException):
+                        sys.excepthook(type(error), error.with_traceback(frames), frames)
+            elif not is_worker and not isinstance(error.code or 0, int):
+                print(error.code, file=sys.stderr)
+            return False
+        return True
 
     def _describe(self, error: BaseException) -> Raised:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            frames = frames.tb_next
-        text = traceback.TracebackException(type(error), error, frames)
+        text = traceback.TracebackException(type(error), error, _users_frames(error))
         summary = next(line for line in text.format_exception_only() if not line.startswith(" "))
         return Raised(
             self._order.local_rank,
@@ -180,6 +202,13 @@ class _Worker:
             pickling.try_pickle(error),
             isinstance(error, SystemExit),
         )
+
+
+def _users_frames(error: BaseException) -> types.TracebackType | None:
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+        frames = frames.tb_next
+    return frames
 
 
 def _write_line_by_line(shared_streams: set[int]) -> None:
@@ -209,4 +238,4 @@ def _run_script(job: ScriptJob) -> None:
 def _exit_code(error: BaseException) -> int:
     if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
         return int(error.code or 0) & 0xFF
-    return 1
+    return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1

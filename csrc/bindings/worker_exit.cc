@@ -1,0 +1,107 @@
+// The C half of a forked worker's exit: what the worker itself registered or loaded is finalised,
+// and what it inherited from the template is not.
+#include <link.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <set>
+
+#include "bindings/bind.h"
+
+namespace pjrt_bridge::python {
+namespace {
+
+using Destructor = void (*)();
+
+struct Library {
+  std::string soname;
+  std::set<std::string> needed;
+  std::vector<Destructor> destructors;  // In the order that they run.
+};
+
+void ReadDynamicSection(const ElfW(Dyn) * section, ElfW(Addr) base, Library& library) {
+  std::multimap<ElfW(Sxword), ElfW(Addr)> entries;
+  for (; section->d_tag != DT_NULL; ++section) entries.emplace(section->d_tag, section->d_un.d_ptr);
+  auto value = [&](ElfW(Sxword) tag) { return entries.count(tag) ? entries.find(tag)->second : 0; };
+  // The loader has made this one absolute, unless the section is read-only.
+  ElfW(Addr) strings = value(DT_STRTAB) + (value(DT_STRTAB) < base ? base : 0);
+  for (auto [tag, offset] : entries) {
+    if (tag == DT_SONAME) library.soname = reinterpret_cast<const char*>(strings + offset);
+    if (tag == DT_NEEDED) library.needed.insert(reinterpret_cast<const char*>(strings + offset));
+  }
+  auto* array = reinterpret_cast<Destructor*>(base + value(DT_FINI_ARRAY));
+  for (size_t index = value(DT_FINI_ARRAYSZ) / sizeof(Destructor); index > 0; --index) {
+    library.destructors.push_back(array[index - 1]);
+  }
+  if (value(DT_FINI)) {
+    library.destructors.push_back(reinterpret_cast<Destructor>(base + value(DT_FINI)));
+  }
+}
+
+// In the order that they were loaded.
+std::vector<dl_phdr_info> LoadedObjects() {
+  std::vector<dl_phdr_info> objects;
+  dl_iterate_phdr(
+      [](dl_phdr_info* object, size_t, void* list) {
+        static_cast<std::vector<dl_phdr_info>*>(list)->push_back(*object);
+        return 0;
+      },
+      &objects);
+  return objects;
+}
+
+// Each is known by the address of its program headers.
+using Inherited = std::set<const void*>;
+
+std::vector<Library> LibrariesLoadedSince(const Inherited& inherited) {
+  std::vector<Library> libraries;
+  for (const dl_phdr_info& object : LoadedObjects()) {
+    if (inherited.count(object.dlpi_phdr)) continue;
+    for (int index = 0; index < object.dlpi_phnum; ++index) {
+      const ElfW(Phdr) & header = object.dlpi_phdr[index];
+      if (header.p_type != PT_DYNAMIC) continue;
+      ReadDynamicSection(reinterpret_cast<const ElfW(Dyn)*>(object.dlpi_addr + header.p_vaddr),
+                         object.dlpi_addr, libraries.emplace_back());
+    }
+  }
+  return libraries;
+}
+
+// The loader would do this last of all, for every library at once. A library goes before those
+// that it needs.
+void RunDestructors(std::vector<Library> libraries) {
+  while (!libraries.empty()) {
+    auto next = std::find_if(libraries.begin(), libraries.end(), [&](const Library& library) {
+      return std::none_of(libraries.begin(), libraries.end(),
+                          [&](const Library& other) { return other.needed.count(library.soname); });
+    });
+    if (next == libraries.end()) next = libraries.begin();  // They need each other.
+    for (Destructor destructor : next->destructors) destructor();
+    libraries.erase(next);
+  }
+}
+
+// exit() runs handlers newest first, so all that are left when this one runs are inherited.
+void EndProcess(int status, void* inherited) {
+  RunDestructors(LibrariesLoadedSince(*static_cast<Inherited*>(inherited)));
+  std::cout.flush();
+  std::clog.flush();
+  std::fflush(nullptr);
+  _exit(status);
+}
+
+void SkipInheritedExitHandlers() {
+  auto* inherited = new Inherited();
+  for (const dl_phdr_info& object : LoadedObjects()) inherited->insert(object.dlpi_phdr);
+  on_exit(EndProcess, inherited);
+}
+
+}  // namespace
+
+void BindWorkerExit(py::module_& module) {
+  module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers);
+}
+
+}  // namespace pjrt_bridge::python
