@@ -9,8 +9,9 @@ from pjrt_bridge._frameworks.torch import groups, stores, tensors
 
 def _after_fork(torch: Any) -> None:
     torch.default_generator.seed()
-    if thread_pools.are_wanted():
-        torch.set_num_threads(thread_pools.size(thread_pools.MKL))
+    threads = thread_pools.size(thread_pools.MKL) or thread_pools.physical_cores()
+    if threads != torch.get_num_threads():
+        torch.set_num_threads(threads)
 
 
 def _remedy_distributed(distributed: Any) -> None:

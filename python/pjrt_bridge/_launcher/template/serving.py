@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge import native
+from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.caller.settings import idle_seconds
 from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
@@ -67,6 +68,8 @@ def _preload(order: TemplateOrder) -> Refused | None:
     if not refusal and (files := _files_being_written() - inherited_files):
         # Forks would share its position, and each would write out the template's buffer.
         return Refused(f"{min(files)} was left open for writing")
+    if order.preloads and not refusal:
+        thread_pools.find()
     inheritance.seal()
     return refusal
 
