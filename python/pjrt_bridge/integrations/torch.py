@@ -4,6 +4,7 @@ Importing this module also lets `world_size()` and the other counters trace unde
 """
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
@@ -15,6 +16,9 @@ from pjrt_bridge import _frameworks, native
 from pjrt_bridge.integrations import _rendezvous
 
 __all__ = ["TorchStore", "process_group"]
+
+
+_group_numbers = itertools.count()
 
 
 @contextlib.contextmanager
@@ -35,7 +39,8 @@ def process_group(
             torch.cuda.set_device(device)
         dist.init_process_group(
             backend,
-            store=_rendezvous.job_store(timeout),
+            # torch gives every default group the same keys, and the store outlives the group.
+            store=dist.PrefixStore(f"group-{next(_group_numbers)}", _rendezvous.job_store(timeout)),
             rank=place.process_index,
             world_size=place.process_count,
             timeout=timeout,

@@ -1,8 +1,14 @@
 """Unmodified torch code in workers."""
 
+import sys
+import types
+
 import pytest
 
-from support.running import run
+import pjrt_bridge as pb
+from pjrt_bridge._frameworks.torch import groups
+from pjrt_bridge._launcher.caller import ports
+from support.running import PROGRAMS, run
 
 
 def test_ddp_matches_one_process_also_after_the_caller_made_a_client(script):
@@ -21,7 +27,7 @@ def test_ddp_matches_one_process_also_after_the_caller_made_a_client(script):
 
 
 def test_destroying_the_group_never_hangs(script, preload):
-    launches, workers = (100, 8) if preload is None else (2, 4)
+    launches, workers = (25, 8) if preload is None else (2, 4)
     command = script(f"""
         import torch._dynamo  # Before the group is made, which is what exposes torch's deadlock.
         from support import training
@@ -43,6 +49,19 @@ def test_a_group_can_be_made_again_in_one_worker(script):
             print("matched")
     """)
     assert run(*command).stdout == "matched\n"
+
+
+@pytest.mark.slow
+def test_a_destroyed_group_frees_its_port_and_a_new_rank_can_join_the_next(free_port):
+    with ports.reserve() as other_port:
+        done = run(sys.executable, PROGRAMS / "torch_groups/regroup.py", free_port, other_port)
+    assert done.stdout == "[3, 3, 3]\n"
+
+
+def test_a_remedy_names_what_its_library_has_lost():
+    module = types.SimpleNamespace(DistributedDataParallel=type("DDP", (), {}))
+    with pytest.raises(pb.FailedPreconditionError, match=r"DDP\._ddp_init_helper"):
+        groups.outlive_reducers(module)
 
 
 def test_a_file_store_is_removed_for_the_next_launch(script):

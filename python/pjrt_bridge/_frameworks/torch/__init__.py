@@ -4,7 +4,7 @@ from typing import Any
 
 from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._frameworks.framework import Framework
-from pjrt_bridge._frameworks.torch import groups, stores, tensors
+from pjrt_bridge._frameworks.torch import groups, regrouping, stores, tensors
 
 
 def _after_fork(torch: Any) -> None:
@@ -16,8 +16,8 @@ def _after_fork(torch: Any) -> None:
 
 def _remedy_distributed(distributed: Any) -> None:
     if distributed.is_available():
-        groups.keep_alive(distributed)
         stores.keep_launches_apart(distributed)
+        regrouping.keep_groups_apart(distributed)
 
 
 FRAMEWORK = Framework(
@@ -33,7 +33,12 @@ FRAMEWORK = Framework(
         r"|DistNetworkError(?!.*EADDRINUSE)|remote process exited|ncclRemoteError"
         r"|^RuntimeError: Connection reset by peer"
     ),
-    remedies={"torch.distributed": _remedy_distributed},
+    remedies={
+        "torch.distributed": _remedy_distributed,
+        "torch.nn.parallel.distributed": groups.outlive_reducers,
+    },
+    before_teardown=groups.drop_all,
     # It unregisters its operators one by one, which takes a tenth of a second.
     idle_finalizers=("torch.library",),
+    helpers=("torch_shm_manager",),
 )

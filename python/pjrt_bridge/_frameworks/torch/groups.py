@@ -1,46 +1,41 @@
-"""Keeps torch's process groups alive until the process exits.
+"""The lifetimes of torch's process groups."""
 
-After `destroy_process_group()`, a DDP module may hold the last reference to a gloo group. Freeing
-it then runs the group's destructor with the GIL held, waiting for a thread that needs the GIL.
-"""
-
-import atexit
-import contextlib
-import ctypes
 import functools
-import os
+import weakref
 from typing import Any
 
+from pjrt_bridge._frameworks.framework import required
 
-def keep_alive(distributed: Any) -> None:
-    c10d = distributed.distributed_c10d
-    destroy = c10d.destroy_process_group
-
-    @functools.wraps(destroy)
-    def destroy_process_group(group: object = None) -> None:
-        for alive in c10d._world.pg_map:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(alive))
-        if group is None or group is c10d._world.default_pg:
-            _leave_file_store(c10d)
-        # A kept group keeps its store, so the next must not take its name and read its old keys.
-        count = c10d._world.group_count
-        destroy(group)
-        c10d._world.group_count = count
-
-    distributed.destroy_process_group = c10d.destroy_process_group = destroy_process_group
-    atexit.register(_leave_file_store, c10d)
+_TABLES = ("pg_map", "pg_names", "pg_group_ranks", "pg_backend_config", "tags_to_pg", "pg_to_tag")
 
 
-def _leave_file_store(c10d: Any) -> None:
-    """The last to leave a `file://` store removes the file, as its destructor would have."""
-    if not c10d.is_initialized():
-        return
-    store = c10d._get_default_store()
-    while hasattr(store, "underlying_store"):
-        store = store.underlying_store
-    # One that the program made itself may serve another group.
-    if not hasattr(store, "path") or not str(c10d._default_pg_init_method).startswith("file:"):
-        return
-    with contextlib.suppress(OSError, RuntimeError):
-        if store.add(f"left/{c10d._world.default_pg.group_name}", 1) == c10d.get_world_size():
-            os.unlink(store.path)
+def outlive_reducers(ddp_module: Any) -> None:
+    """Has a DDP module let go of its group last, which prevents a deadlock.
+
+    A gloo group's destructor waits for threads that may need the GIL. The group's Python object
+    releases the GIL for that, but DDP's reducer and logger do not, and after
+    `destroy_process_group()` they hold the last references. The group lives no longer than before.
+    """
+    ddp = required(ddp_module, "DistributedDataParallel")
+    make_reducer = required(ddp, "_ddp_init_helper")
+
+    @functools.wraps(make_reducer)
+    def make_reducer_and_hold_group(self: Any, *args: object, **kwargs: object) -> None:
+        make_reducer(self, *args, **kwargs)
+        for name in ("reducer", "logger"):
+            # pybind11 calls back only after it has destroyed the C++ object.
+            weakref.finalize(required(self, name), id, self.process_group).atexit = False
+
+    ddp._ddp_init_helper = make_reducer_and_hold_group
+
+
+def drop_all(torch: Any) -> None:
+    """Lets go of the groups that were never destroyed, as tearing torch down would.
+
+    Their destructors end their threads, and remove the file of a `file://` store.
+    """
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        world = required(torch.distributed.distributed_c10d, "_world")
+        for table in _TABLES:
+            required(world, table).clear()
+        world.default_pg = None
