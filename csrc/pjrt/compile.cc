@@ -1,6 +1,6 @@
 #include "base/lists.h"
-#include "base/text.h"
-#include "pjrt/program_text.h"
+#include "pjrt/compile_failure.h"
+#include "pjrt/program.h"
 #include "pjrt/protos.h"
 #include "pjrt/quiet_logs.h"
 #include "pjrt/state.h"
@@ -51,17 +51,6 @@ Status CheckRefusals(const CompilerTraits& compiler, std::string_view code) {
   return OkStatus();
 }
 
-Status CompileFailure(const CompilerTraits& compiler, const Status& failure, size_t device_count) {
-  std::string hint = "Pass StableHLO text or bytecode with a function named main.";
-  for (const CompilerTraits::Remedy& remedy : compiler.remedies) {
-    if (MentionsAny(failure.message(), {remedy.words})) hint = remedy.hint;
-  }
-  return Status(failure.code(),
-                StrCat("Cannot compile the program for ", Counted(device_count, "device"), ": ",
-                       failure.message()),
-                hint);
-}
-
 // The ids of `devices` in the order of the plugin's replicas. That is the caller's order, unless
 // the compiler wants another and the program cannot tell the difference.
 std::vector<int> ReplicaIds(const CompilerTraits& compiler, std::string_view code,
@@ -84,9 +73,9 @@ ExecutableState::~ExecutableState() {
 }
 
 StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
-                                    std::string_view code, const std::vector<Device>& devices) {
+                                    std::string_view given, const std::vector<Device>& devices) {
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
-  PJRT_BRIDGE_RETURN_IF_ERROR(CheckProgramText(code, devices.size()));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::string code, PrepareProgram(given, devices.size()));
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckRefusals(client->compiler, code));
   auto state = std::make_shared<ExecutableState>();
   state->client = client;
@@ -101,10 +90,9 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
   }
 
   constexpr std::string_view kFormat = "mlir";
-  std::string terminated(code);  // MLIR's parser reads one byte past the end.
   PJRT_Program program = NewProgram();
-  program.code = terminated.data();
-  program.code_size = terminated.size();
+  program.code = code.data();
+  program.code_size = code.size();
   program.format = kFormat.data();
   program.format_size = kFormat.size();
   std::string options = CompileOptions(ids);
@@ -116,7 +104,7 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
   {
     QuietLogs quiet;
     Status status = PJRT_CALL(client->api(), PJRT_Client_Compile, compile);
-    if (!status.ok()) return CompileFailure(client->compiler, status, ids.size());
+    if (!status.ok()) return ExplainCompileFailure(*client, code, ids.size(), status);
   }
   state->raw = compile.executable;
 

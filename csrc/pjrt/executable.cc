@@ -10,9 +10,11 @@ namespace {
 Status CheckArguments(const std::vector<const Buffer*>& arguments, size_t expected_count,
                       const Device& device, const std::optional<std::vector<Shape>>& parameters) {
   if (arguments.size() != expected_count) {
-    return InvalidArgumentError(StrCat("The program takes ", Counted(expected_count, "argument"),
-                                       ", but device ", device.id(), " was given ",
-                                       arguments.size(), "."));
+    return InvalidArgumentError(
+        StrCat("The program takes ", Counted(expected_count, "argument"), ", but device ",
+               device.id(), " was given ", arguments.size(), "."),
+        "A program from JAX takes the leaves of the arguments that it uses. If it was exported for "
+        "several platforms, the platform's index comes first.");
   }
   for (size_t index = 0; index < arguments.size(); ++index) {
     const Buffer* buffer = arguments[index];

@@ -1,21 +1,18 @@
 #pragma once
 
+#include <cstdint>
 #include <string_view>
-#include <vector>
 
 #include "pjrt_bridge/status.h"
 
+// What can be learnt from MLIR text without MLIR. Malformed text is left for the plugin to refuse.
 namespace pjrt_bridge::internal {
 
-// Refuses valid MLIR that XLA mishandles. It crashes on a function that has no body or calls
-// itself, and on one device it drops a collective that is meant for several. Bytecode always
-// passes.
-Status CheckProgramText(std::string_view program, size_t replica_count);
+// Refuses text on which XLA would crash: a function that has no body or reaches itself, and
+// brackets and calls that nest deeply enough to overflow its stack.
+Status CheckTextStructure(std::string_view text);
 
-// Whether the text, or the table of names in bytecode, contains one of `words`.
-bool MentionsAny(std::string_view program, const std::vector<std::string>& words);
-
-// False only if every replica's results stay the same when the replicas are numbered differently.
-bool MayDependOnReplicaOrder(std::string_view program, size_t replica_count);
+// The highest replica that a collective names, or -1.
+int64_t HighestReplicaInText(std::string_view text);
 
 }  // namespace pjrt_bridge::internal
