@@ -1,5 +1,6 @@
 // The real CPU plugin at DISGUISED_PLUGIN, altered as DISGUISE says:
 //   wrong  Every transfer of floats has its first one changed, as on failing hardware.
+//   layout It stores results in the order that a program's "test.layout_mode" gives, unasked.
 //   mesh   It is one process of a 4-chip TPU mesh, whose device ids run against the task ids.
 #include <dlfcn.h>
 #include <pjrt_c_api.h>
@@ -24,6 +25,13 @@ PJRT_Error* PutCorrupted(PJRT_Client_BufferFromHostBuffer_Args* args) {
   return real->PJRT_Client_BufferFromHostBuffer(args);
 }
 
+PJRT_Error* CompileWithOwnLayout(PJRT_Client_Compile_Args* args) {
+  if (void* at = memmem(args->program->code, args->program->code_size, "test.layout", 11)) {
+    std::memcpy(at, "mhlo", 4);
+  }
+  return real->PJRT_Client_Compile(args);
+}
+
 PJRT_Error* CreateInMesh(PJRT_Client_Create_Args* args) {
   args->num_options = 0;  // It then makes four devices.
   if (PJRT_Error* error = real->PJRT_Client_Create(args)) return error;
@@ -43,6 +51,10 @@ extern "C" const PJRT_Api* GetPjrtApi() {
   static PJRT_Api api = *real;
   if (std::string(std::getenv("DISGUISE")) == "wrong") {
     api.PJRT_Client_BufferFromHostBuffer = PutCorrupted;
+    return &api;
+  }
+  if (std::string(std::getenv("DISGUISE")) == "layout") {
+    api.PJRT_Client_Compile = CompileWithOwnLayout;
     return &api;
   }
   api.PJRT_Client_Create = CreateInMesh;
