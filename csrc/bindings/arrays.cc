@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "bindings/bind.h"
+#include "pjrt/readiness.h"
 
 namespace pjrt_bridge::python {
 namespace {
@@ -17,13 +18,13 @@ struct DlpackTensor {
   int64_t* strides;  // In elements; null if dense.
   uint64_t byte_offset;
 };
-constexpr int kDlpackCpu = 1, kDlpackBfloat = 4;
+constexpr int kDlpackBfloat = 4;
 
 // NumPy refuses DLPack's bfloat16, so its bits are viewed as uint16. Nothing for any other type.
 std::optional<py::array> Bfloat16Bits(py::handle exporter) {
   py::capsule capsule = exporter.attr("__dlpack__")();
   const auto& tensor = *capsule.get_pointer<DlpackTensor>();
-  if (tensor.device_type != kDlpackCpu || tensor.type_code != kDlpackBfloat ||
+  if (tensor.device_type != kDlpackHost.first || tensor.type_code != kDlpackBfloat ||
       tensor.type_bits != 16) {
     return std::nullopt;
   }
@@ -55,6 +56,23 @@ HostArray Dense(py::array array, ElementType type) {
           {type, {array.shape(), array.shape() + array.ndim()}}};
 }
 
+// torch negates and conjugates a view by setting a flag, which DLPack has no place for.
+py::object WithFlagsApplied(py::object array) {
+  for (const char* method : {"resolve_neg", "resolve_conj"}) {
+    if (py::hasattr(array, method)) array = array.attr(method)();
+  }
+  return array;
+}
+
+py::array CopyAs(const py::dtype& type, const Buffer& buffer) {
+  WaitInterruptibly(WithoutGil([&] { return internal::WhenReady(buffer); }));
+  py::array array(type, buffer.shape().dimensions);
+  void* data = array.mutable_data();
+  size_t size = array.nbytes();
+  Check(WithoutGil([&] { return buffer.CopyToHost(data, size); }));
+  return array;
+}
+
 }  // namespace
 
 HostArray ReadArray(py::handle source) {
@@ -66,12 +84,13 @@ HostArray ReadArray(py::handle source) {
   try {
     if (!py::isinstance<py::array>(source)) {
       py::module_ numpy = py::module_::import("numpy");
+      array = WithFlagsApplied(array);
       try {
-        if (auto bits = Bfloat16Bits(source)) return Dense(*bits, ElementType::kBfloat16);
-        array = numpy.attr("from_dlpack")(source);
+        if (auto bits = Bfloat16Bits(array)) return Dense(*bits, ElementType::kBfloat16);
+        array = numpy.attr("from_dlpack")(array);
       } catch (py::error_already_set& error) {  // It exports no DLPack tensor in host memory.
         if (!error.matches(PyExc_Exception)) throw;
-        array = numpy.attr("asarray")(source);
+        array = numpy.attr("asarray")(array);
       }
     }
   } catch (py::error_already_set& error) {
@@ -87,6 +106,11 @@ HostArray ReadArray(py::handle source) {
   return Dense(array, type);
 }
 
+Buffer Put(const Client& client, py::handle array, const Device& device) {
+  HostArray host = ReadArray(array);
+  return Unwrap(WithoutGil([&] { return client.Put(host.data, host.size, host.shape, device); }));
+}
+
 py::object NumpyType(ElementType type) {
   if (type == ElementType::kOther) {
     Raise(Status(StatusCode::kUnimplemented, "NumPy has no type for this buffer's elements.",
@@ -100,12 +124,13 @@ py::object NumpyType(ElementType type) {
   return py::dtype::from_args(py::module_::import("ml_dtypes").attr("bfloat16"));
 }
 
-py::object ToNumpy(const Buffer& buffer) {
-  py::array array(py::dtype(NumpyType(buffer.shape().type)), buffer.shape().dimensions);
-  void* data = array.mutable_data();
-  size_t size = array.nbytes();
-  Check(WithoutGil([&] { return buffer.CopyToHost(data, size); }));
-  return std::move(array);
+py::object ToNumpy(const Buffer& buffer) { return CopyAs(NumpyType(buffer.shape().type), buffer); }
+
+py::object ToDlpack(const Buffer& buffer) {
+  if (buffer.shape().type != ElementType::kBfloat16) return ToNumpy(buffer).attr("__dlpack__")();
+  py::capsule capsule = CopyAs(py::dtype::of<uint16_t>(), buffer).attr("__dlpack__")();
+  capsule.get_pointer<DlpackTensor>()->type_code = kDlpackBfloat;
+  return std::move(capsule);
 }
 
 }  // namespace pjrt_bridge::python

@@ -4,6 +4,9 @@
 #include <pybind11/stl.h>
 #include <unistd.h>
 
+#include <chrono>
+#include <future>
+
 #include "pjrt_bridge/runtime.h"
 
 namespace pjrt_bridge::python {
@@ -14,6 +17,7 @@ using namespace py::literals;
 void BindDiscovery(py::module_& module);
 void BindReplication(py::module_& module);
 void BindClient(py::module_& module);
+void BindExecutable(py::module_& module);
 void BindRuntime(py::module_& module);
 void BindLauncher(py::module_& module);
 void BindSignalRelay(py::module_& module);
@@ -58,6 +62,20 @@ auto WithoutGil(Work work) {
   return work();
 }
 
+template <typename T>
+bool IsReadyWithin(const std::future<T>& future, int milliseconds) {
+  return future.wait_for(std::chrono::milliseconds(milliseconds)) == std::future_status::ready;
+}
+
+// Waits without the GIL, and lets Python's signal handlers run and raise.
+template <typename T>
+void WaitInterruptibly(const std::future<T>& future) {
+  if (!future.valid() || IsReadyWithin(future, 0)) return;
+  while (!WithoutGil([&] { return IsReadyWithin(future, 50); })) {
+    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+  }
+}
+
 // For what may be the last owner of a client, whose teardown waits for the plugin's threads.
 struct DeleteWithoutGil {
   template <typename T>
@@ -83,6 +101,7 @@ py::object ToPython(const Selection& selection);
 
 // The text of the core's `devices` grammar for a number, a string or a sequence.
 std::string DevicesText(py::handle devices);
+py::list ToList(py::handle items, const std::string& what);
 Options ToOptions(py::handle mapping);
 EnvironmentChanges ToEnvironmentChanges(py::handle mapping);
 // Read under the GIL, so that no Python thread changes the environment meanwhile.
@@ -103,6 +122,10 @@ std::shared_ptr<KeyValueStore> AdaptStore(py::handle store);
 // Lets the core find the accelerators of installed packages by name.
 void OfferInstalledAccelerators();
 
+// Python's Executable for what `client` compiled from `program`.
+py::object WrapExecutable(std::shared_ptr<Client> client, Executable executable,
+                          std::string_view program);
+
 // An array in host memory, dense and row-major. `owner` keeps `data` alive.
 struct HostArray {
   py::object owner;
@@ -113,7 +136,11 @@ struct HostArray {
 
 // From anything that NumPy or DLPack can read.
 HostArray ReadArray(py::handle array);
+Buffer Put(const Client& client, py::handle array, const Device& device);
 py::object NumpyType(ElementType type);
 py::object ToNumpy(const Buffer& buffer);
+// A copy in host memory, as a DLPack capsule.
+py::object ToDlpack(const Buffer& buffer);
+inline constexpr std::pair<int, int> kDlpackHost = {1, 0};  // A device's type and index.
 
 }  // namespace pjrt_bridge::python

@@ -22,27 +22,9 @@ Device DefaultDevice(const Client& client) {
   return client.devices().front();
 }
 
-py::list ToList(py::handle items, const std::string& what) {
-  if (py::isinstance<py::list>(items) || py::isinstance<py::tuple>(items)) {
-    return py::reinterpret_borrow<py::object>(items);
-  }
-  Raise(InvalidArgumentError(
-      StrCat(what, " must be a list, not a ", Py_TYPE(items.ptr())->tp_name, ".")));
-}
-
-Buffer Put(const Client& client, py::handle array, const Device& device) {
-  HostArray host = ReadArray(array);
-  return Unwrap(WithoutGil([&] { return client.Put(host.data, host.size, host.shape, device); }));
-}
-
-// An Executable, with the client that turns arrays among its arguments into buffers.
-struct Program {
-  std::shared_ptr<Client> client;
-  Executable executable;
-};
-
-Program Compile(std::shared_ptr<Client> client, py::handle program, py::handle devices) {
-  if (!py::isinstance<py::str>(program) && !py::isinstance<py::bytes>(program)) {
+py::object Compile(std::shared_ptr<Client> client, py::handle program, py::handle devices) {
+  if (!py::isinstance<py::str>(program) && !py::isinstance<py::bytes>(program) &&
+      !py::isinstance<py::bytearray>(program)) {
     Raise(InvalidArgumentError(StrCat("Cannot compile a ", Py_TYPE(program.ptr())->tp_name, "."),
                                "Pass StableHLO text as str, or bytecode as bytes."));
   }
@@ -55,28 +37,8 @@ Program Compile(std::shared_ptr<Client> client, py::handle program, py::handle d
   } else {
     for (py::handle device : ToList(devices, "devices")) targets.push_back(ToDevice(device));
   }
-  return {client, Unwrap(WithoutGil([&] { return client->Compile(code, targets); }))};
-}
-
-// `lists` holds a sequence of arguments per device. It must be the caller's own copy, so that no
-// other thread can drop a buffer while the GIL is released.
-std::vector<std::vector<Buffer>> Run(const Program& program, const std::vector<py::tuple>& lists) {
-  const std::vector<Device>& devices = program.executable.devices();
-  std::vector<std::vector<const Buffer*>> arguments(lists.size());
-  std::vector<std::unique_ptr<Buffer>> uploaded;
-  for (size_t replica = 0; replica < lists.size() && lists.size() == devices.size(); ++replica) {
-    for (py::handle argument : lists[replica]) {
-      py::detail::make_caster<Buffer> buffer;
-      if (!argument.is_none() && buffer.load(argument, false)) {
-        arguments[replica].push_back(buffer);
-      } else {
-        uploaded.push_back(
-            std::make_unique<Buffer>(Put(*program.client, argument, devices[replica])));
-        arguments[replica].push_back(uploaded.back().get());
-      }
-    }
-  }
-  return Unwrap(WithoutGil([&] { return program.executable.Run(arguments); }));
+  Executable executable = Unwrap(WithoutGil([&] { return client->Compile(code, targets); }));
+  return WrapExecutable(std::move(client), std::move(executable), code);
 }
 
 void BindDevice(py::module_& module) {
@@ -101,6 +63,7 @@ void BindDevice(py::module_& module) {
 }
 
 void BindBuffer(py::module_& module) {
+  static constexpr char kMustCopy[] = "A Buffer can only be read by copying it to the host.";
   py::class_<Buffer, Holder<Buffer>>(module, "Buffer", "An immutable array in one device's memory.")
       .def_property_readonly(
           "shape",
@@ -109,29 +72,29 @@ void BindBuffer(py::module_& module) {
                              [](const Buffer& buffer) { return NumpyType(buffer.shape().type); })
       .def_property_readonly("device", [](const Buffer& buffer) { return buffer.device(); })
       .def("numpy", ToNumpy, "Waits for the data and copies it to the host.")
+      .def(
+          "__array__",
+          [](const Buffer& buffer, py::handle dtype, std::optional<bool> copy) {
+            if (copy == false) Raise(InvalidArgumentError(kMustCopy, "Leave copy=False out."));
+            return py::module_::import("numpy").attr("asarray")(ToNumpy(buffer), dtype);
+          },
+          "dtype"_a = py::none(), "copy"_a = py::none())
+      .def(
+          "__dlpack__",
+          [](const Buffer& buffer, py::handle, py::handle,
+             std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
+            if (copy == false || device.value_or(kDlpackHost) != kDlpackHost) {
+              throw py::buffer_error(kMustCopy);
+            }
+            return ToDlpack(buffer);
+          },
+          py::kw_only(), "stream"_a = py::none(), "max_version"_a = py::none(),
+          "dl_device"_a = py::none(), "copy"_a = py::none())
+      .def("__dlpack_device__", [](const Buffer&) { return kDlpackHost; })
       .def("__repr__", [](const Buffer& buffer) {
         return StrCat("Buffer(", buffer.shape().ToString(), " on device ", buffer.device().id(),
                       ")");
       });
-}
-
-void BindExecutable(py::module_& module) {
-  py::class_<Program, Holder<Program>>(module, "Executable",
-                                       "A compiled program, one replica per device.")
-      .def(
-          "__call__",
-          [](const Program& program, py::args args) { return std::move(Run(program, {args})[0]); },
-          "Starts a program of one device on buffers or arrays, and returns its results.")
-      .def(
-          "run",
-          [](const Program& program, py::handle args_per_device) {
-            std::vector<py::tuple> lists;
-            for (py::handle list : ToList(args_per_device, "args_per_device")) {
-              lists.emplace_back(ToList(list, "Each entry of args_per_device"));
-            }
-            return Run(program, lists);
-          },
-          "args_per_device"_a, "Takes and returns one list per device.");
 }
 
 }  // namespace

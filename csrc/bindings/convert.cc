@@ -130,6 +130,14 @@ EnvironmentChanges ToEnvironmentChanges(py::handle mapping) {
   return changes;
 }
 
+py::list ToList(py::handle items, const std::string& what) {
+  if (py::isinstance<py::list>(items) || py::isinstance<py::tuple>(items)) {
+    return py::reinterpret_borrow<py::object>(items);
+  }
+  Raise(InvalidArgumentError(
+      StrCat(what, " must be a list, not a ", Py_TYPE(items.ptr())->tp_name, ".")));
+}
+
 Host PythonHost() {
   std::vector<std::string> roots;
   for (py::handle entry : py::module_::import("sys").attr("path")) {

@@ -96,6 +96,31 @@ def test_dlpack_tensors_are_put():
     assert answer(code) == [(name, [[1, 4], [2, 5]]) for name in ("float32", "bfloat16")]
 
 
+@pytest.mark.slow
+def test_torch_reads_a_buffer_and_its_flagged_views_keep_their_sign():
+    code = """
+        import torch
+        client, values = pb.init(), torch.tensor([1 + 2j, 3 + 4j])
+        kinds = (torch.bool, torch.int8, torch.bfloat16, torch.float16, torch.float64)
+        sent = [values.conj(), values.conj().imag, *(values.real.to(kind) for kind in kinds)]
+        read = [torch.from_dlpack(client.put(each)) for each in sent]
+        print([a.dtype == b.dtype and torch.equal(a, b) for a, b in zip(sent, read)])
+    """
+    assert answer(code) == [True] * 7
+
+
+def test_numpy_reads_a_buffer_as_a_copy(client):
+    buffer = client.put(PAIR)
+    np.asarray(buffer)[:] = 0
+    for read in (np.asarray, np.from_dlpack, lambda each: client.put(each).numpy()):
+        assert_same(read(buffer), PAIR)
+    assert_same(np.array(buffer, np.int8), PAIR.astype(np.int8))
+    with pytest.raises(ValueError, match="by copying"):
+        np.asarray(buffer, copy=False)
+    with pytest.raises(BufferError, match="by copying"):
+        np.from_dlpack(buffer, copy=False)
+
+
 def test_a_buffer_is_a_copy_and_is_never_donated(client):
     array = PAIR.copy()
     buffer = client.put(array)
@@ -152,8 +177,14 @@ def test_bytecode_runs_and_a_truncated_copy_is_an_error(client):
     square = client.compile(SQUARE_BYTECODE)
     assert square(np.array([1, 2, 3], np.float32))[0].numpy().tolist() == [1, 4, 9]
     for size in range(len(SQUARE_BYTECODE)):
-        with pytest.raises(pb.Error, match="Cannot compile"):
+        with pytest.raises(pb.Error, match="the file is whole" if size >= 4 else "Cannot compile"):
             client.compile(SQUARE_BYTECODE[:size])
+
+
+def test_bytecode_newer_than_the_plugin_is_named(client):
+    newer = SQUARE_BYTECODE.replace(b"v1.0.0", b"v9.0.0").replace(b"multiply_v1", b"multiply_v9")
+    with pytest.raises(pb.Error, match=r"StableHLO 9\.0\.0, and the plugin reads only up to 1\."):
+        client.compile(newer)
 
 
 def test_a_helper_may_be_called_twice(client):

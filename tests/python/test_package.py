@@ -21,7 +21,8 @@ def parameters(function):
         return [*inspect.signature(function).parameters]
     line = function.__doc__.splitlines()[0]
     return re.findall(
-        r"[(,] ?(\*(?=,)|\*?\w+)(?:: [^=,)]+?(?= = |[,)]))?(?: = ([^,)]+))?", line.split(" -> ")[0]
+        r"[(,] ?(\*(?=,)|\*?\w+)(?:: (?:[^=,)[]|\[.*?\])+?(?= = |[,)]))?(?: = ([^,)]+))?",
+        line.split(" -> ")[0],
     )
 
 
@@ -54,7 +55,7 @@ def test_the_stub_has_the_modules_signatures():
             assert parameters(getattr(native, node.name)) == stub_parameters(node), node.name
         elif isinstance(node, ast.ClassDef):
             members = vars(getattr(native, node.name))
-            public = {name for name in members if name[0] != "_" or name == "__call__"}
+            public = {name for name in members if re.match("[^_]|__(call|array|dlpack)", name)}
             assert public == {member.name for member in node.body}
             for method in (member for member in node.body if not member.decorator_list):
                 assert parameters(members[method.name]) == stub_parameters(method), method.name
