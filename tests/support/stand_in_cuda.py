@@ -30,11 +30,12 @@ def build(directory):
     if (directory / "host").exists():
         return
     directory.mkdir(parents=True, exist_ok=True)
+    header = next(PIP_CUDA.parent.glob("*/include/cuda.h"))  # CUDA 12 has another folder.
     for library, source in LIBRARIES.items():
         options = ["-std=c++17", "-shared", "-fPIC", f"-Wl,-soname,{library}"]
         if source == "runtime.cc":
             options += ["-Wl,--no-as-needed", directory / "libcuda.so.1"]
-        command = ["c++", f"-isystem{PIP_CUDA}/include", SOURCES / source, *options]
+        command = ["c++", f"-isystem{header.parent}", SOURCES / source, *options]
         subprocess.run([*command, "-o", directory / library], check=True, timeout=180)
     DescribedHost(directory / "host").gpus(GPU_COUNT)
 
