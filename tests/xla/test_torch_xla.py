@@ -5,8 +5,9 @@ import sys
 
 import pytest
 
-from support.running import ROOT, answer, run, without_network, write
+from support.running import ROOT, answer, run, without_network
 
+PROGRAMS = ROOT / "tests/programs/xla"
 IMPORTS = """
         import pytest, torch, torch.distributed as dist, torch_xla
         import torch_xla.core.xla_model as xm, torch_xla.runtime as xr
@@ -57,51 +58,27 @@ def test_counts_agree_and_torch_xla_owns_the_device():
     assert answer(code) == [(0, 3, True), (1, 3, False), (2, 3, False)]
 
 
-def test_xm_collectives_are_right_or_raise(tmp_path):
-    script = write(tmp_path / "job.py", f"""{IMPORTS}
-        import pjrt_bridge as pb
-        from torch_xla.core.xla_model import all_reduce  # Bound before the worker is set up.
-        def work(rank):
-            own = lambda: torch.tensor([1.0, 2.0], device="xla") + 10 * rank
-            pair, leaf = [own(), own()], own().requires_grad_()
-            all_reduce(xm.REDUCE_MAX, pair)
-            (all_reduce(xm.REDUCE_SUM, leaf) * (rank + 1)).sum().backward()
-            shared = own()
-            xm.collective_broadcast([shared], root_ordinal=1)
-            for local_if_allowed in (
-                lambda: xm.send(own(), 1), lambda: xm.all_gather([own()], pin_layout=False), xr.use_spmd,
-                lambda: torch.ops._c10d_functional.all_gather_into_tensor(own(), 2, ""),
-            ):
-                with pytest.raises(pb.Error, match="does not span processes"):
-                    local_if_allowed()
-            tensors = [
-                all_reduce(xm.REDUCE_SUM, own()), all_reduce(xm.REDUCE_SUM, own(), 0.5), pair[1], leaf.grad, shared,
-                all_reduce(xm.REDUCE_SUM, own(), groups=[[0], [1]]), xm.all_gather(own()),
-                xm.all_gather(own(), pin_layout=False), xm.reduce_scatter(xm.REDUCE_SUM, own(), 1.0, 0, 2),
-                xm.all_to_all(own(), 0, 0, 2), xm.collective_permute(own(), [[0, 1]]),
-            ]
-            return [t.tolist() for t in tensors], xm.rendezvous("tag", b"x" * rank), xm.mesh_reduce("tag", rank + 1, sum)
-        if __name__ == "__main__":
-            print(xmp.spawn(work, nprocs=2)[1])
-    """)  # fmt: skip
-    tensors = [
-        [12, 14],
-        [6, 7],
-        [11, 12],
-        [3, 3],
-        [11, 12],
-        [11, 12],
-        [1, 2, 11, 12],
-        [1, 2, 11, 12],
-        [14],
-        [2, 12],
-        [1, 2],
-    ]
-    assert ast.literal_eval(run(sys.executable, script).stdout.splitlines()[-1]) == (
-        tensors,
-        [b"", b"x"],
-        3,
-    )
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_xm_collectives_are_right_or_raise(mode):
+    printed = run(sys.executable, PROGRAMS / "collectives.py", mode).stdout.splitlines()[-1]
+    own, gathered, part = [11, 12], [1, 2, 11, 12], [14]
+    assert ast.literal_eval(printed) == {
+        "sum": [12, 14],
+        "mean": [6, 7],
+        **dict.fromkeys(["max of a list", "groups", "broadcast"], own),
+        **dict.fromkeys(["gather", "gather unpinned", "gather a list", "gather into"], gathered),
+        **dict.fromkeys(["scatter", "scatter a list", "scatter into", "scatter into a list"], part),
+        "all to all": [2, 12],
+        "permute": [1, 2],
+        "gradient": [6, 6],
+        "rendezvous": [b"", b"x"],
+        "mesh_reduce": 3,
+    }
+
+
+def test_a_collective_that_torch_xla_renames_stops_the_job():
+    errors = run(sys.executable, PROGRAMS / "renamed_collective.py", status=1).stderr
+    assert "has changed xm.all_to_all." in errors
 
 
 def test_the_xla_backend_moves_xla_tensors():

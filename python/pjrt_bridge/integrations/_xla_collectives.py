@@ -14,7 +14,12 @@ from typing import Any, NoReturn
 import torch
 import torch.distributed as dist
 import torch_xla
+import torch_xla.core.xla_model as xm
 import torch_xla.runtime as xr
+from torch._dynamo.decorators import skip
+from torch._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
+from torch._subclasses.fake_tensor import is_fake
 
 import pjrt_bridge as pb
 from pjrt_bridge._errors import make_error
@@ -30,15 +35,17 @@ _REDUCTIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "and": torch.bitwise_and,
     "or": torch.bitwise_or,
 }
-_NATIVE_PREFIXES = (
-    "_xla_all_reduce",
-    "_xla_all_gather",
-    "_xla_all_to_all",
-    "_xla_reduce_scatter",
-    "_xla_collective_",
-    "_xla_send",
-    "_xla_recv",
-)
+_FORMS = ("", "_out", "_coalesced", "_coalesced_out")
+# Each of xm's collectives, and everything by which it leaves Python.
+_ROUTES = {
+    "all_reduce": {"_xla_all_reduce", "_xla_all_reduce_inplace", "_c10d_functional"},
+    "all_gather": {f"_xla_all_gather{form}" for form in _FORMS},
+    "reduce_scatter": {f"_xla_reduce_scatter{form}" for form in _FORMS},
+    "all_to_all": {"_xla_all_to_all"},
+    "collective_permute": {"_xla_collective_permute"},
+    "send": {"_xla_send"},
+    "recv": {"_xla_recv"},
+}
 _FUNCTIONAL = ("all_gather_into_tensor", "reduce_scatter_tensor", "all_to_all_single")
 
 _gloo: Any = None
@@ -81,19 +88,44 @@ def _reduced(kind: str, values: list[Tensor], scale: float) -> Tensor:
     return total.clone() if scale == 1 else (total * scale).to(total.dtype)
 
 
+def _computed(values: list[Tensor]) -> list[Tensor]:
+    """Computes lazy tensors in one graph, where reading each would take a graph of its own."""
+    torch_xla._XLAC._xla_sync_multi(values, devices=[], wait=True)
+    return values
+
+
+def _write(outputs: list[Tensor], *results_and_token: Any) -> Any:
+    *results, token = results_and_token
+    with torch.no_grad():
+        for output, result in zip(outputs, results, strict=True):
+            output.copy_(result)
+    return token
+
+
 def _all_reduce(kind: str, value: Tensor, scale: float, groups: Groups, *_: Any) -> Tensor:
     return _reduced(kind, _of_own_group(value, groups)[0], scale).to(value.device)
 
 
 def _all_reduce_inplace(kind: str, values: list[Tensor], *args: Any) -> None:
-    torch_xla._XLAC._xla_sync_multi(values, devices=[], wait=True)  # One graph, not one each.
     with torch.no_grad():
-        for value in values:
+        for value in _computed(values):
             value.copy_(_all_reduce(kind, value, *args))
 
 
 def _all_gather(value: Tensor, dim: int, count: int, groups: Groups, *_: Any) -> Tensor:
     return torch.cat(_of_own_group(value, groups)[0], dim).to(value.device)
+
+
+def _all_gather_out(output: Tensor, value: Tensor, token: Any, *args: Any) -> Any:
+    return _all_gather_coalesced_out([output], [value], token, *args)
+
+
+def _all_gather_coalesced(values: list[Tensor], token: Any, *args: Any) -> list[Any]:
+    return [*(_all_gather(value, *args) for value in _computed(values)), token]
+
+
+def _all_gather_coalesced_out(outputs: list[Tensor], *args: Any) -> Any:
+    return _write(outputs, *_all_gather_coalesced(*args))
 
 
 def _own_part(value: Tensor, dim: int, count: int, members: int, position: int) -> Tensor:
@@ -119,6 +151,18 @@ def _reduce_scatter(
     return part.to(value.device), token
 
 
+def _reduce_scatter_out(kind: str, output: Tensor, *args: Any) -> Any:
+    return _write([output], *_reduce_scatter(kind, *args))
+
+
+def _reduce_scatter_coalesced(kind: str, values: list[Tensor], token: Any, *args: Any) -> list[Any]:
+    return [*(_reduce_scatter(kind, value, token, *args)[0] for value in _computed(values)), token]
+
+
+def _reduce_scatter_coalesced_out(kind: str, outputs: list[Tensor], *args: Any) -> Any:
+    return _write(outputs, *_reduce_scatter_coalesced(kind, *args))
+
+
 def _all_to_all(
     value: Tensor, token: Any, split: int, concat: int, count: int, groups: Groups, *_: Any
 ) -> tuple[Tensor, Any]:
@@ -136,34 +180,74 @@ def _refuse(what: str, *args: Any, **kwargs: Any) -> NoReturn:
     raise make_error(
         pb.StatusCode.UNIMPLEMENTED,
         f"{what} does not span processes on CPU.",
-        "Use xm's all_reduce, all_gather, reduce_scatter, all_to_all or collective_permute on one "
-        "tensor without `output`, or torch.distributed.",
+        "Use xm's all_reduce, all_gather, reduce_scatter, all_to_all or collective_permute, or "
+        "call torch.distributed outside torch.compile.",
     )
 
 
 def _functional_all_reduce(value: Tensor, kind: str, group_name: str) -> Tensor:
-    if group_name:  # xm.all_reduce names none.
+    if group_name or is_fake(value):  # xm.all_reduce names none, and is never traced.
         _refuse("torch's functional all_reduce")
     return _all_reduce(kind, value, 1, [])
+
+
+_REPLACEMENTS: dict[str, Callable[..., Any]] = {
+    f"_xla{replacement.__name__}": replacement
+    for replacement in (
+        _all_reduce,
+        _all_reduce_inplace,
+        _all_gather,
+        _all_gather_out,
+        _all_gather_coalesced,
+        _all_gather_coalesced_out,
+        _reduce_scatter,
+        _reduce_scatter_out,
+        _reduce_scatter_coalesced,
+        _reduce_scatter_coalesced_out,
+        _all_to_all,
+        _collective_permute,
+    )
+}
+_COUNTS = {"_xla_get_process_index": pb.process_index, "_xla_get_num_processes": pb.process_count}
+
+
+def _leave_out_of_graphs(function: Any) -> None:
+    """A compiled graph cannot hold a call to gloo, so torch.compile must end it at this function.
+
+    torch.compiler.disable would return a wrapper, which a script's earlier import would bypass.
+    """
+    skip(function)
+    set_code_exec_strategy(function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP))
+
+
+def _check_unchanged() -> None:
+    """A collective that took a route that we do not replace would stay in its own process."""
+    changed = [name for name in _COUNTS if not hasattr(torch_xla._XLAC, name)]
+    for name, known in _ROUTES.items():
+        used = getattr(xm, name).__code__.co_names if hasattr(xm, name) else ()
+        if {each for each in used if each.startswith(("_xla", "_c10d"))} != known:
+            changed.append(f"xm.{name}")
+    if changed:
+        raise pb.FailedPreconditionError(
+            f"Cannot make collectives span processes on CPU: torch_xla {torch_xla.__version__} has "
+            f"changed {', '.join(changed)}.",
+            'Install the version that the "xla" extra names, or upgrade pjrt-bridge.',
+        )
 
 
 def install(store: dist.Store, timeout: timedelta) -> None:
     global _gloo, _library
     if pb.world_size() == 1:
         return
+    _check_unchanged()
     _gloo = dist.ProcessGroupGloo(store, pb.global_ordinal(), pb.world_size(), timeout)
     compiled = torch_xla._XLAC
-    for name in [name for name in dir(compiled) if name.startswith(_NATIVE_PREFIXES)]:
-        setattr(compiled, name, functools.partial(_refuse, f"torch_xla's {name}"))
-    for replacement in (
-        _all_reduce,
-        _all_reduce_inplace,
-        _all_gather,
-        _reduce_scatter,
-        _all_to_all,
-        _collective_permute,
-    ):
-        setattr(compiled, f"_xla{replacement.__name__}", replacement)
+    _leave_out_of_graphs(xm.collective_broadcast)  # It would warn of calls that it cannot trace.
+    for function, routes in _ROUTES.items():
+        _leave_out_of_graphs(getattr(xm, function))
+        for name in routes - {"_c10d_functional"}:
+            refusal = functools.partial(_refuse, f"xm.{function}")
+            setattr(compiled, name, _REPLACEMENTS.get(name, refusal))
 
     _library = torch.library.Library("_c10d_functional", "IMPL")  # type: ignore[no-untyped-call]
     with warnings.catch_warnings():
@@ -175,8 +259,8 @@ def install(store: dist.Store, timeout: timedelta) -> None:
             _library.impl(name, refusal, "XLA", allow_override=True)
 
     xr._WORLD_SIZE, xr._ORDINAL = pb.world_size(), pb.global_ordinal()
-    compiled._xla_get_process_index = pb.process_index
-    compiled._xla_get_num_processes = pb.process_count
+    for name, count in _COUNTS.items():
+        setattr(compiled, name, count)
     xr.global_device_count = pb.world_size
     xr.host_index = pb.host_index
     xr.use_spmd = functools.partial(_refuse, "SPMD")
