@@ -36,7 +36,9 @@ from pjrt_bridge.native import (
 # Importing `typing` for its flag would take longer than all the rest.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from pjrt_bridge._launcher.caller.spawn import spawn
+    from pjrt_bridge._launcher.caller.launch import Launch
+    from pjrt_bridge._launcher.caller.spawn import spawn, start
+    from pjrt_bridge._launcher.worker.identity import restart_count
     from pjrt_bridge.native import (
         Accelerator,
         Availability,
@@ -54,12 +56,20 @@ if TYPE_CHECKING:
         WorkerError,
     )
 else:
+    _IN_LAUNCHER = {
+        "Launch": "caller.launch",
+        "restart_count": "worker.identity",
+        "spawn": "caller.spawn",
+        "start": "caller.spawn",
+    }
 
     def __getattr__(name: str) -> object:
-        if name == "spawn":
-            from pjrt_bridge._launcher.caller.spawn import spawn
+        if name in _IN_LAUNCHER:
+            import importlib
 
-            return spawn
+            return getattr(
+                importlib.import_module(f"{__name__}._launcher.{_IN_LAUNCHER[name]}"), name
+            )
         if name in __all__:
             return getattr(native, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -81,6 +91,7 @@ __all__ = [
     "FailedPreconditionError",
     "InvalidArgumentError",
     "KeyValueStore",
+    "Launch",
     "NotFoundError",
     "Placement",
     "Selection",
@@ -107,8 +118,10 @@ __all__ = [
     "replication_device_count",
     "replication_devices",
     "resolve",
+    "restart_count",
     "set_replication_devices",
     "shutdown",
     "spawn",
+    "start",
     "world_size",
 ]

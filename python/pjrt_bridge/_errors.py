@@ -1,6 +1,9 @@
 """The exceptions that the core's statuses and the launcher's failures become."""
 
+import contextlib
 import enum
+import errno
+from collections.abc import Iterator
 from typing import Any
 
 
@@ -103,3 +106,23 @@ def make_error(code: int, message: str, hint: str = "") -> Error:
     error = _CLASS_OF_CODE.get(status, Error)(message, hint)
     error.code = status
     return error
+
+
+_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC, errno.EAGAIN, errno.EFBIG)
+
+
+@contextlib.contextmanager
+def system_errors(doing: str) -> Iterator[None]:
+    """Turns the operating system's refusals into errors of ours, which say "Cannot `doing`"."""
+    try:
+        yield
+    except Error:
+        raise
+    except OSError as error:
+        is_shortage = error.errno in (*_SHORTAGES, errno.ETOOMANYREFS)
+        raise make_error(
+            StatusCode.RESOURCE_EXHAUSTED if is_shortage else StatusCode.UNAVAILABLE,
+            f"Cannot {doing}: {error}",
+            "Check the host's free memory, and raise the limits that `ulimit -a` shows."
+            * is_shortage,
+        ) from error

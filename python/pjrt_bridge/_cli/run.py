@@ -8,8 +8,9 @@ from pathlib import Path
 
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
 from pjrt_bridge._launcher.caller import join, preloading
-from pjrt_bridge._launcher.caller.launch import launch, plan_launch
+from pjrt_bridge._launcher.caller.planning import Assignment, plan_launch
 from pjrt_bridge._launcher.caller.settings import Preload, Settings
+from pjrt_bridge._launcher.caller.spawn import run_to_end
 from pjrt_bridge._launcher.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
 
@@ -60,6 +61,7 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.log_dir,
         arguments.tag_output,
         _preload(arguments.preload),
+        0,
     )
     job = _program(argv) if arguments.is_program else _script(argv, arguments.is_module)
     plan = plan_launch(
@@ -71,12 +73,12 @@ def execute(arguments: argparse.Namespace) -> int:
                 execute_program(job.path, argv)
             execute_program(sys.executable, [sys.executable, *["-m"] * job.is_module, *argv])
     if isinstance(job, ProgramJob):
-        launch(job, [], plan, settings, ())
+        run_to_end(Assignment(job, plan, settings))
         return 0
     # As Python itself would, put the script's directory first, in place of this command's.
     directory = os.getcwd() if job.is_module else str(Path(argv[0]).resolve().parent)
     sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = [directory]
-    launch(job, [], plan, settings, _usual_preloads(job, directory))
+    run_to_end(Assignment(job, plan, settings, _usual_preloads(job, directory)))
     return 0
 
 

@@ -3,13 +3,27 @@
 import functools
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from pjrt_bridge._frameworks import import_hook, lightning, numpy, thread_pools, torch, torch_xla
-from pjrt_bridge._frameworks.framework import Framework, Reducer
+from pjrt_bridge._frameworks import (
+    import_hook,
+    lightning,
+    numpy,
+    testing,
+    thread_pools,
+    torch,
+    torch_xla,
+)
+from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer
 
-ALL = (numpy.FRAMEWORK, torch.FRAMEWORK, torch_xla.FRAMEWORK, *lightning.FRAMEWORKS)
+ALL = (
+    numpy.FRAMEWORK,
+    torch.FRAMEWORK,
+    torch_xla.FRAMEWORK,
+    *lightning.FRAMEWORKS,
+    *testing.FRAMEWORKS,
+)
 
 HELPERS = tuple(name for framework in ALL for name in framework.helpers)
 
@@ -35,8 +49,20 @@ def before_teardown() -> None:
             framework.before_teardown(module)
 
 
-def reducers(on_cpu: bool) -> list[Reducer]:
-    return [each.reducer(module, on_cpu) for each, module in _imported() if each.reducer]
+def reducers(journey: Journey) -> list[Reducer]:
+    return [each.reducer(module, journey) for each, module in _imported() if each.reducer]
+
+
+def describes(module_name: str) -> bool:
+    return any(module_name.partition(".")[0] == framework.package for framework in ALL)
+
+
+def preparations() -> list[Callable[[], None]]:
+    return [each.preparation(module) for each, module in _imported() if each.preparation]
+
+
+def is_verdict(error: BaseException) -> bool:
+    return any(each.is_verdict and each.is_verdict(module, error) for each, module in _imported())
 
 
 def means_lost_peer(summary: str) -> bool:

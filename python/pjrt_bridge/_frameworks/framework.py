@@ -10,6 +10,23 @@ from pjrt_bridge._errors import FailedPreconditionError
 Reducer = Callable[[Any], Any]
 
 
+# Memory smaller than this is not worth a block.
+SMALLEST_BLOCK = 256 << 10
+
+
+@dataclass(frozen=True)
+class Journey:
+    """How the values in one pickle travel."""
+
+    on_cpu: bool  # Whether reading the pickle must wake no driver.
+    # Writes memory beside the pickle, given its address, its size, and the offset within a page at
+    # which the reader's allocation will begin. What it returns arrives as a `blocks.Block`.
+    write_block: Callable[[int, int, int], object] | None = None
+    # Only for arguments, in which shared memory stays shared. Keeps an object for the launch.
+    keep: Callable[[object], None] | None = None
+    shares_all: bool = False  # Whether all that multiprocessing would share is shared.
+
+
 @dataclass(frozen=True)
 class Framework:
     """A hook is given the library's top module, and is called only if the process imported it."""
@@ -24,8 +41,12 @@ class Framework:
     after_fork: Callable[[Any], None] | None = None
     # At a fork's exit, lets go of what the library holds for that process. It is not torn down.
     before_teardown: Callable[[Any], None] | None = None
-    # Makes the reducer for one pickle. The flag says that reading it must wake no driver.
-    reducer: Callable[[Any, bool], Reducer] | None = None
+    # Makes the reducer for one pickle.
+    reducer: Callable[[Any, Journey], Reducer] | None = None
+    # In the caller: returns what each worker must call before it imports the user's modules.
+    preparation: Callable[[Any], Callable[[], None]] | None = None
+    # Whether an exception is a verdict on the whole launch, for the caller to raise as it is.
+    is_verdict: Callable[[Any, BaseException], bool] | None = None
     # A pattern for the errors that it raises in the peers of a worker that has gone.
     lost_peer: str | None = None
     # By the name of one of its modules, what a worker changes in that module once it is imported.

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -102,6 +103,51 @@ def _status(pid: int | str) -> list[bytes]:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
         return []
+
+
+def set_title(role: str, *details: str) -> None:
+    """Names this process: `pjrt-rank-3` in top, and `pjrt-bridge rank 3 train.py` in ps."""
+    with contextlib.suppress(OSError):
+        Path("/proc/self/comm").write_text(f"pjrt-{role.replace(' ', '-')}")
+    # The kernel shows the memory that held the command line. Python has made its own copy.
+    start, end = map(int, _status("self")[45:47] or (0, 0))
+    if start:
+        title = b"\0".join(map(os.fsencode, ["pjrt-bridge", *role.split(), *details]))
+        ctypes.memmove(start, title[: end - start - 1].ljust(end - start, b"\0"), end - start)
+        ctypes.c_void_p.in_dll(libc, "program_invocation_short_name").value = start
+
+
+def memory_files(pid: int, name: str) -> list[Path]:
+    """Paths to the memory files of that name that a process has open."""
+    found = []
+    with contextlib.suppress(OSError):
+        for entry in os.listdir(f"/proc/{pid}/fd"):
+            with contextlib.suppress(OSError):
+                if os.readlink(path := f"/proc/{pid}/fd/{entry}") == f"/memfd:{name} (deleted)":
+                    found.append(Path(path))
+    return found
+
+
+def _status_field(pid: int, file: str, name: str) -> str:
+    with contextlib.suppress(OSError):
+        text = Path(f"/proc/{pid}/{file}").read_text(errors="replace")
+        if found := re.search(rf"(?m)^{name}:\s*(\w+)", text):
+            return found[1]
+    return "0"
+
+
+def catches(pid: int, number: int) -> bool:
+    return bool(int(_status_field(pid, "status", "SigCgt"), 16) >> (number - 1) & 1)
+
+
+def memory_bytes(pid: int) -> int:
+    """Its proportional share: a page that four processes use counts a quarter for each."""
+    return int(_status_field(pid, "smaps_rollup", "Pss")) * 1024
+
+
+def age_seconds(pid: int) -> float:
+    now = time.clock_gettime(time.CLOCK_BOOTTIME)
+    return now - int(status[19]) / os.sysconf("SC_CLK_TCK") if (status := _status(pid)) else 0
 
 
 def is_alive(pid: int) -> bool:

@@ -174,10 +174,8 @@ def _predicting_whole_batches(trainer: Any) -> Iterator[None]:
 
 def _all_predictions(trainer: Any) -> list[Any]:
     own = [] if trainer.predict_loop.skip else trainer.predict_loop._predictions
-    with pickling.pack(own, {"the predictions": own}, on_cpu=True) as file:
-        file.seek(0)
-        gathered: list[Any] = [None] * pb.process_count()
-        dist.all_gather_object(gathered, file.read())
+    gathered: list[Any] = [None] * pb.process_count()
+    dist.all_gather_object(gathered, pickling.dumps(own, {"the predictions": own}))
     absent = object()
     by_loader = [
         [

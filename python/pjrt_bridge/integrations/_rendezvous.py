@@ -14,7 +14,7 @@ from pjrt_bridge import native
 from pjrt_bridge._errors import DeadlineExceededError
 from pjrt_bridge._frameworks.torch import stores
 from pjrt_bridge._launcher import processes
-from pjrt_bridge._launcher.caller.launch import LAUNCH_DIRECTORY
+from pjrt_bridge._launcher.directory import VARIABLE, Lasting
 
 _lock = threading.Lock()
 _stores: dict[int, dist.Store] = {}  # By pid: a forked child cannot share a connection.
@@ -74,7 +74,7 @@ def _agree_on_prefix(store: dist.Store, rank: int, size: int, timeout: timedelta
 
 def _store_file(rank: int) -> str:
     """Under `run --exec`, a rank may be several programs in turn. The nth of each share a file."""
-    directory, turn = Path(os.environ[LAUNCH_DIRECTORY]), 0
+    directory, turn = Path(Lasting(os.environ[VARIABLE])), 0
     while (marker := directory / f"torch-store-{turn}-rank-{rank}").exists():
         turn += 1
     marker.touch()

@@ -13,7 +13,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher.caller.launch import warn
+from pjrt_bridge._launcher.caller.planning import warn
 from pjrt_bridge.integrations import _lightning_private as private
 
 __all__ = ["FabricSpawnStrategy", "LaunchEnvironment", "SpawnStrategy"]

@@ -5,6 +5,8 @@
 In the workers torch_xla owns the device. On CPU, its collectives go through gloo.
 """
 
+import inspect
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +21,9 @@ import torch_xla.runtime as xr
 
 import pjrt_bridge as pb
 from pjrt_bridge import native
+from pjrt_bridge._launcher.caller import spawn as launching
+from pjrt_bridge._launcher.caller.planning import Assignment
+from pjrt_bridge._launcher.worker import identity
 from pjrt_bridge.integrations import _rendezvous, _xla_collectives, _xla_group
 
 __all__ = ["spawn"]
@@ -26,6 +31,7 @@ __all__ = ["spawn"]
 T = TypeVar("T")
 
 _TIMEOUT = timedelta(minutes=30)
+_group_numbers = itertools.count()
 _setting_up = threading.Lock()
 _devices: list[str] = []  # torch_xla's names for this process's devices, once it is set up.
 
@@ -38,16 +44,13 @@ def spawn(
     daemon: bool = False,
     start_method: str = "spawn",
     **options: Any,
-) -> list[T]:
+) -> "list[T] | pb.Launch[T]":
     """Calls `fn(ordinal, *args)` once per replica; returns this host's results in ordinal order.
 
     `nprocs` may be any number of processes, and `options` are those of `pjrt_bridge.spawn`.
+    With `join=False` it returns a `pjrt_bridge.Launch` at once.
     `daemon` and `start_method` have no effect.
     """
-    if not join:
-        raise pb.InvalidArgumentError(
-            "join=False is not supported.", "To go on meanwhile, call spawn from a thread."
-        )
     accelerator = pb.resolve(
         options.get("accelerator", "auto"), options.get("devices", "auto")
     ).accelerator
@@ -61,7 +64,12 @@ def spawn(
             "On CPU, torch_xla aborts in collectives when a process has several devices.",
             "Leave devices_per_process out.",
         )
-    return pb.spawn(_Replica(fn), args, nprocs, **options)
+    arguments = inspect.signature(pb.spawn).bind(_Replica(fn), args, nprocs, **options)
+    arguments.apply_defaults()
+    prepared = launching.prepare(**arguments.arguments)
+    if isinstance(prepared, Assignment):
+        prepared.numbered_late = accelerator != "cpu"
+    return launching.run_to_end(prepared) if join else launching.run_in_background(prepared)
 
 
 class _Replica:
@@ -88,7 +96,7 @@ def _enter_replica() -> None:
             "script on every host.",
         )
     # On TPU its ordinals follow the chips' positions. With two numberings there are two masters.
-    native._adopt_ordinal(xr.global_ordinal())
+    identity.adopt_rank(xr.global_ordinal())
 
 
 def _set_up_process() -> None:
@@ -111,4 +119,6 @@ def _meet(
     url: str, timeout: timedelta = _TIMEOUT, **options: Any
 ) -> Iterator[tuple[dist.Store, int, int]]:
     """The handler of `xla://`. torch_xla's own would configure the TPU a second time."""
-    yield _rendezvous.job_store(timeout), pb.global_ordinal(), pb.world_size()
+    # torch gives every default group the same keys, and the store outlives the group.
+    store = dist.PrefixStore(f"xla-{next(_group_numbers)}", _rendezvous.job_store(timeout))
+    yield store, pb.global_ordinal(), pb.world_size()

@@ -6,24 +6,27 @@ import signal
 from dataclasses import dataclass, field
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._errors import DeadlineExceededError, Error, WorkerError
+from pjrt_bridge._errors import DeadlineExceededError, WorkerError
 from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.wire import pickling
-from pjrt_bridge._launcher.wire.main_module import MissingGuardError
 from pjrt_bridge._launcher.wire.messages import Raised
+from pjrt_bridge._launcher.wire.parcel import Parcel
 
 # These may mean that a peer has gone, but are too common to hold a launch up for.
 _LOST_CONNECTION = re.compile(r"(Connection\w*Error|BrokenPipeError|EOFError)\b")
+# Of a traceback in a message. The error's `traceback` is whole.
+_LONGEST_DETAILS = 100_000
 
 
 @dataclass
 class WorkerRecord:
     """What the caller knows of one worker process."""
 
-    first_ordinal: int
+    ordinals: list[int]  # Its replicas' ranks.
     expected_results: int
+    unnumbered: set[int] = field(default_factory=set)  # Replicas whose ranks may yet change.
     pid: int = 0
-    results: dict[int, bytes] = field(default_factory=dict)
+    results: dict[int, Parcel] = field(default_factory=dict)
     raised: Raised | None = None
     exit_code: int | None = None  # Negative for a signal.
     signals_sent: set[int] = field(default_factory=set)  # By the caller, to stop it.
@@ -32,7 +35,10 @@ class WorkerRecord:
 
     @property
     def rank(self) -> int:
-        return self.raised.ordinal if self.raised else self.first_ordinal
+        return self.raised.ordinal if self.raised else self.ordinals[0]
+
+    def rank_of(self, replica: int, insist: bool) -> int | None:
+        return self.ordinals[replica] if insist or replica not in self.unnumbered else None
 
     @property
     def signal(self) -> int | None:
@@ -76,26 +82,38 @@ class WorkerRecord:
         return f"exited with status {self.exit_code}{without}"
 
 
-def without_launcher_frames(dump: str) -> str:
-    """Cuts each stack that faulthandler wrote where the user's code begins."""
-    trimmed = re.sub(r'(?m)(?<=\n)(  File ".*/_launcher/worker/entry\.py".*\n)(  .*\n)*', "", dump)
-    return re.sub(r"\nExtension modules: .*\n?", "", trimmed)
-
-
-def _implausibility(worker: WorkerRecord) -> tuple[bool, bool, bool]:
+def _implausibility(worker: WorkerRecord) -> tuple[bool, ...]:
     lost_connection = bool(worker.raised and _LOST_CONNECTION.match(worker.raised.summary))
-    return worker.was_stopped, worker.lost_a_peer, lost_connection
+    is_verdict = bool(worker.raised and worker.raised.is_for_caller)
+    return worker.was_stopped, worker.lost_a_peer, is_verdict, lost_connection
 
 
-def failure_error(failures: list[WorkerRecord], workers: list[WorkerRecord]) -> Error:
-    """The error for the first of `failures` that is not a mere consequence of another."""
-    culprit = min(failures, key=_implausibility)
+def find_culprit(failures: list[WorkerRecord]) -> WorkerRecord:
+    """The first of `failures` that is not a mere consequence of another."""
+    return min(failures, key=_implausibility)
+
+
+def failure_error(culprit: WorkerRecord, workers: list[WorkerRecord]) -> BaseException:
+    """Unpickles the worker's exception, which may import the user's modules."""
     cause = _rebuild_exception(culprit)
-    if isinstance(cause, MissingGuardError):
+    if cause and culprit.raised and culprit.raised.is_for_caller:
         return cause
+    error = describe_failure(culprit, workers)
+    error.__cause__ = cause
+    return error
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= _LONGEST_DETAILS:
+        return text
+    half, left_out = _LONGEST_DETAILS // 2, len(text) - _LONGEST_DETAILS
+    return f"{text[:half]} ... ({left_out} more characters) ... {text[-half:]}"
+
+
+def describe_failure(culprit: WorkerRecord, workers: list[WorkerRecord]) -> WorkerError:
     details = culprit.raised.traceback if culprit.raised else culprit.stack
     lines = [f"Rank {culprit.rank} (pid {culprit.pid}) {culprit.outcome()}"]
-    lines += ["", details.rstrip(), ""] if details else []
+    lines += ["", _shortened(details).rstrip(), ""] if details else []
     lines += [f"Rank {other.rank} {other.outcome()}" for other in workers if other is not culprit]
     error = WorkerError("\n".join(lines).rstrip(), _hint(culprit, workers))
     error.rank, error.pid, error.traceback = culprit.rank, culprit.pid, details
@@ -105,7 +123,6 @@ def failure_error(failures: list[WorkerRecord], workers: list[WorkerRecord]) -> 
         error.exit_code = 1  # It had failed, and was only slow to leave.
     else:
         error.signal = culprit.signal
-    error.__cause__ = cause
     return error
 
 
@@ -142,7 +159,9 @@ def timeout_error(seconds: float | None, workers: list[WorkerRecord]) -> Deadlin
         stack = (
             worker.raised.traceback if worker.raised and not worker.was_stopped else worker.stack
         )
-        sections.append(f"Rank {worker.rank} (pid {worker.pid}) {state}\n{stack}".rstrip())
+        sections.append(
+            f"Rank {worker.rank} (pid {worker.pid}) {state}\n{_shortened(stack)}".rstrip()
+        )
     return DeadlineExceededError(
         "\n\n".join(sections),
         "Raise the timeout, or look for a rank that is not where the others are waiting for it.",

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher import processes
-from pjrt_bridge._launcher.caller.launch import warn
+from pjrt_bridge._launcher.caller.planning import warn
 from pjrt_bridge._launcher.caller.settings import Settings
 from pjrt_bridge._values import LaunchPlan
 

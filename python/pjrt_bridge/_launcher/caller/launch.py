@@ -1,175 +1,213 @@
-"""One launch, from its plan to its workers' results."""
+"""A launch as an object, which a thread of its own supervises."""
 
-import contextlib
-import itertools
+import atexit
+import contextvars
+import functools
+import logging
 import math
 import os
-import secrets
 import sys
-import tempfile
+import threading
 import time
-import warnings
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from types import TracebackType
+from typing import Any, Generic, Protocol, TypeVar
 
-from pjrt_bridge import native
-from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
-from pjrt_bridge._frameworks.torch.stores import LAUNCH_NUMBER, served_by_torchrun
-from pjrt_bridge._launcher import processes
-from pjrt_bridge._launcher.caller import pool, ports, preloading
-from pjrt_bridge._launcher.caller.output import Output
-from pjrt_bridge._launcher.caller.settings import Settings, idle_seconds
-from pjrt_bridge._launcher.caller.supervisor import Supervisor
-from pjrt_bridge._launcher.wire.channel import Channel
-from pjrt_bridge._launcher.wire.messages import Job, Launch, LaunchDescriptors, ProgramJob
-from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
+from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
+from pjrt_bridge._launcher.caller.settings import seconds
 
-if TYPE_CHECKING:
-    from pjrt_bridge.native import _Devices
+T = TypeVar("T")
+
+# The main thread runs signal handlers only between waits.
+_LONGEST_WAIT = 0.1
+
+# Launches that are running, or whose failure nobody has been told. A dict for its order.
+_unsettled: dict["Launch[Any]", None] = {}
 
 
-LAUNCH_DIRECTORY = "PJRT_BRIDGE_LAUNCH_DIR"
-
-_launch_numbers = itertools.count()
-
-
-def warn(message: str) -> None:
-    """Warns at the first line outside this package."""
-    level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pjrt_bridge."):
-        level, frame = level + 1, frame.f_back
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+class Succeeded(functools.partial[list[Any]]):
+    """Gives the results of work that is known to have ended well."""
 
 
-def plan_launch(
-    kind: str,
-    accelerator: str,
-    devices: "_Devices",
-    nprocs: int | str | None,
-    devices_per_process: int | None,
-    settings: Settings,
-) -> LaunchPlan:
-    plan = native._plan_launch(
-        kind, accelerator, devices, nprocs, devices_per_process, settings.env
-    )
-    for warning in plan.warnings:
-        warn(warning)
-    return plan
+class Work(Protocol):
+    """What a launch does: `Attempts`, or a call that joins another launcher's job."""
+
+    def run(self) -> Callable[[], list[Any]]:
+        """Does the work. What it returns gives the results or raises the error, on any thread."""
+
+    def abandon(self) -> None: ...
+    def stop(self, at_once: bool = False) -> None: ...
+    def pids(self) -> list[int]: ...
+    def stacks(self) -> str: ...
 
 
-def launch(
-    job: Job,
-    payloads: list[int],
-    plan: LaunchPlan,
-    settings: Settings,
-    usual_preloads: tuple[str, ...],
-) -> dict[int, bytes]:
-    """Runs the workers to their end, and returns their pickled results by ordinal."""
-    deadline = time.monotonic() + (settings.timeout or math.inf)
-    environment = dict(os.environ)
-    processes.apply_changes(environment, settings.env, plan.import_environment)
-    idle_seconds(environment)  # A bad value is the caller's error, not the template's crash.
-    if settings.log_dir:
-        environment["PYTHONUNBUFFERED"] = "1"  # So that a crash leaves nothing unlogged.
-    sys_path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    forbidden = (*preloading.READ_THE_RANK, *plan.unsafe_imports)
-    fresh = settings.preload is False or isinstance(job, ProgramJob)
-    preloads = () if fresh else _preloads(settings, usual_preloads, forbidden)
-    directory = Path(tempfile.gettempdir(), f"pjrt-{secrets.token_hex(6)}").absolute()
+class Launch(Generic[T]):
+    """Workers that run in the background. `start` makes one, and any thread may use it.
 
-    with contextlib.ExitStack() as stack:
-        shared = {name: environment.get(name) for name in POOL_VARIABLES}
-        shared |= plan.shared_environment
-        shared |= stack.enter_context(_rendezvous(plan, settings, environment))
-        shared[LAUNCH_DIRECTORY] = str(directory)
-        shared[LAUNCH_NUMBER] = str(next(_launch_numbers)) if plan.host_count > 1 else None
-        # The template has nothing that differs between launches or workers, not even a stale copy.
-        for name in {*shared, *plan.worker_environments[0]}:
-            environment.pop(name, None)
-        environment |= dict.fromkeys(POOL_VARIABLES, "1")
-        command = processes.python_command("pjrt_bridge._launcher.template.serving", sys_path)
-        recipe = pool.Recipe(command, environment, preloads, forbidden)
+    As a context manager it waits for them at the end of the block, or stops them if the block
+    raises. The program's own exit does the same.
+    """
 
-        first = plan.first_process_index
-        ranks = range(first, first + plan.selection.process_count)
-        output = stack.enter_context(contextlib.closing(Output(ranks, settings)))
-        order = Launch(
-            job,
-            directory,
-            sys_path,
-            shared,
-            plan.worker_environments,
-            fresh,
-            output.relayed,
-            settings.grace_period / 2,
+    __module__ = "pjrt_bridge"
+
+    def __init__(self, work: Work, daemon: bool = False) -> None:
+        self._work = work
+        self._daemon = daemon  # Whether the program's exit stops it in any case.
+        self._pid = os.getpid()
+        self._earlier_uncaught = id(getattr(sys, "last_value", None))
+        self._thread = threading.Thread(
+            target=contextvars.copy_context().run,
+            args=[self._supervise],
+            name="pjrt-bridge launch",
+            daemon=True,
         )
-        with contextlib.ExitStack() as lent:
-            control, keepers_control = _channels(stack, lent)
-            reports, workers_reports = _channels(stack, lent)
-            given = LaunchDescriptors(keepers_control, workers_reports, *_surroundings(lent))
-            native._start_signal_relay(control.fileno())
-            stack.callback(native._stop_signal_relay, control.fileno())
-            stack.enter_context(pool.running(recipe, order, [*given, *payloads], deadline))
-        return Supervisor(order, plan, settings, deadline, control, reports, output).run()
+        # Ctrl-C can come between any two lines of the main thread, and `Event` does not survive
+        # that. `_claim` goes to whoever is first: the thread, to run the work, or `stop`, to
+        # abandon it. `_gate` is held until `_has_ended`, and only shortens the waits for that.
+        self._claim = threading.Lock()
+        self._gate = threading.Lock()
+        self._gate.acquire()
+        self._has_ended = False
+        self._collecting = threading.RLock()
+        self._collect: Callable[[], list[T]] | None = None
+        self._results: list[T] = []
+        self._error: BaseException | None = None
+
+    def pids(self) -> list[int]:
+        """This host's workers, in order. Waits until they have started."""
+        return self._own_work().pids()
+
+    def stacks(self) -> str:
+        """Where each worker is now. The job goes on."""
+        return self._own_work().stacks()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether the launch has ended, after waiting up to `timeout` seconds for that."""
+        self._own_work()
+        patience = math.inf if timeout is None else seconds("timeout", timeout, allow_zero=True)
+        give_up_at = time.monotonic() + patience
+        while not self._has_ended:
+            if (left := give_up_at - time.monotonic()) <= 0:
+                return False
+            if self._gate.acquire(timeout=min(left, _LONGEST_WAIT)):
+                self._gate.release()
+        if self._thread.is_alive():
+            self._thread.join(_LONGEST_WAIT)
+        return True
+
+    def results(self) -> list[T]:
+        """Waits, then returns or raises as `spawn` does. Ctrl-C meanwhile stops the workers."""
+        self._stop_if_interrupted(self.wait)
+        with self._collecting:
+            _unsettled.pop(self, None)
+            if self._collect:
+                try:
+                    self._results = self._collect()
+                except BaseException as error:
+                    self._error = error
+                self._collect = None
+        if self._error:
+            raise self._error
+        return self._results
+
+    def stop(self) -> None:
+        """Sends SIGTERM, then SIGKILL after the grace period. Returns when all are gone."""
+        if not self._has_ended:
+            self._own_work().stop()
+        if self._claim.acquire(blocking=False):
+            self._work.abandon()
+            self._error = make_error(StatusCode.CANCELLED, "The launch was never started.")
+            self._has_ended = True
+        try:
+            self.wait()
+        except BaseException:  # Such as a second Ctrl-C, which skips the grace period.
+            self._work.stop(at_once=True)
+            self.wait()
+            raise
+        _unsettled.pop(self, None)
+
+    def __enter__(self) -> "Launch[T]":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if kind is not None:
+            self._stop_if_possible()
+        elif self in _unsettled:
+            self.results()
+
+    def _begin(self, and_wait: bool = False) -> "Launch[T]":
+        def begin() -> None:
+            _unsettled[self] = None
+            # Newest first, so before the handlers that remove what the workers may be using.
+            atexit.unregister(_settle_all)
+            atexit.register(_settle_all)
+            try:
+                self._thread.start()
+            except RuntimeError as error:  # As in an exit handler, since Python 3.12.
+                if and_wait:
+                    return self._supervise()
+                raise make_error(
+                    StatusCode.RESOURCE_EXHAUSTED,
+                    f"Cannot start the thread that supervises a launch: {error}",
+                    "Check the limit on processes, and launch before the program begins to exit.",
+                ) from None
+            if and_wait:
+                self.wait()
+
+        self._stop_if_interrupted(begin)
+        return self
+
+    def _supervise(self) -> None:
+        if not self._claim.acquire(blocking=False):
+            return
+        try:
+            self._collect = self._work.run()
+        except BaseException as error:
+            self._error = error
+        if isinstance(self._collect, Succeeded):
+            _unsettled.pop(self, None)
+        self._has_ended = True
+        self._gate.release()
+
+    def _own_work(self) -> Work:
+        if os.getpid() != self._pid:
+            raise FailedPreconditionError(
+                "This launch belongs to the process that this one was forked from.",
+                "Use it there.",
+            )
+        return self._work
+
+    def _stop_if_interrupted(self, wait: Callable[[], object]) -> None:
+        try:
+            wait()
+        except BaseException:
+            self._stop_if_possible()
+            raise
+
+    def _stop_if_possible(self) -> None:
+        try:
+            self.stop()
+        except FailedPreconditionError:  # It runs in this process, or belongs to another.
+            _unsettled.pop(self, None)
+
+    def _settle(self) -> None:
+        if self._daemon or id(getattr(sys, "last_value", None)) != self._earlier_uncaught:
+            self._stop_if_possible()
+            return
+        try:
+            self.results()
+        except Error as error:
+            logging.getLogger("pjrt_bridge").error("pjrt-bridge: %s", error)
 
 
-def _preloads(
-    settings: Settings, usual: tuple[str, ...], forbidden: tuple[str, ...]
-) -> tuple[str, ...]:
-    named = settings.preload if isinstance(settings.preload, tuple) else None
-    allowed = []
-    for module in usual if named is None else named:
-        if preloading.package_of(module) not in forbidden:
-            allowed.append(module)
-        elif named:
-            warn(f"{module} is not preloaded: here each worker must import it for itself.")
-    return preloading.with_companions(allowed)
+def _settle_all() -> None:
+    for launch in [*_unsettled]:
+        launch._settle()
 
 
-@contextlib.contextmanager
-def _rendezvous(
-    plan: LaunchPlan, settings: Settings, environment: Mapping[str, str]
-) -> Iterator[EnvironmentChanges]:
-    """On one host, an address and a port. Across hosts the plan has them."""
-    if port := plan.shared_environment.get("MASTER_PORT"):
-        if not environment.get("MASTER_PORT", "").strip():
-            port = ports.in_turn(int(port))
-        if plan.host_index == 0 and not served_by_torchrun(environment):
-            ports.check_free(port)
-        yield {"MASTER_PORT": port}
-        return
-    address = settings.env.get("MASTER_ADDR") or "127.0.0.1"
-    if port := settings.env.get("MASTER_PORT"):
-        ports.check_free(port)
-        yield {"MASTER_ADDR": address, "MASTER_PORT": port.strip()}
-        return
-    with ports.reserve() as free_port:
-        yield {"MASTER_ADDR": address, "MASTER_PORT": str(free_port)}
-
-
-def _channels(kept: contextlib.ExitStack, lent: contextlib.ExitStack) -> tuple[Channel, int]:
-    ours, theirs = Channel.pair()
-    kept.callback(ours.close)
-    lent.callback(theirs.close)
-    return ours, theirs.fileno()
-
-
-def _surroundings(lent: contextlib.ExitStack) -> list[int]:
-    """Descriptors of the caller's present directory and its three streams."""
-    directory = os.open(".", os.O_PATH)
-    lent.callback(os.close, directory)
-    nothing = lent.enter_context(open(os.devnull, "r+b")).fileno()  # noqa: SIM115
-    streams = enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__))
-    return [
-        directory,
-        *(number if stream and _is_stream(number) else nothing for number, stream in streams),
-    ]
-
-
-def _is_stream(number: int) -> bool:
-    """False if the program closed it, even if a descriptor of ours has since got its number."""
-    try:
-        return os.get_inheritable(number)
-    except OSError:
-        return False
+os.register_at_fork(after_in_child=_unsettled.clear)

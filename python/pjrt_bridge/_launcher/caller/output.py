@@ -1,136 +1,147 @@
 """Workers' output on its way to the caller's streams and the log files.
 
-Workers write straight to the caller's descriptors unless their output is tagged or logged, or the
-caller has replaced `sys.stdout` or `sys.stderr`, as a notebook does.
+Workers write straight to the caller's descriptors unless their output is tagged, logged or hidden,
+or the caller has replaced `sys.stdout` or `sys.stderr`, as a notebook does. Nothing here blocks,
+except `close`.
 """
 
-import codecs
 import contextlib
-import re
+import functools
+import os
 import sys
 import time
-from typing import BinaryIO, TextIO
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
-from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._launcher.caller.console import HOLD_SECONDS, Console, Destination, Speaker
+from pjrt_bridge._launcher.caller.logs import Logs
 from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.caller.writer import Writer, say
 
-# A line, a frame of a progress bar, or the unfinished rest.
-_PIECE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
-_LONGEST_HELD_LINE = 16 << 20
-# How long an unfinished line waits for its end, when lines are not tagged.
-_HOLD_SECONDS = 0.2
+# How long output waits to learn its replica's rank, before it goes out under the planned one.
+_SECONDS_FOR_RANK = 30
+_SECONDS_FOR_READER = 0.5
 
 
-class _Source:
-    """One stream of one worker."""
-
-    def __init__(self, stream: TextIO | None, tag: bytes) -> None:
-        self.tag = tag
-        self.held = bytearray()
-        self.held_since = 0.0
-        self._stream = stream
-        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
-
-    def write(self, data: bytes) -> None:
-        if self._stream is None:
-            return
-        if buffer := getattr(self._stream, "buffer", None):
-            buffer.write(data)
-            buffer.flush()
-        else:
-            self._stream.write(self._decoder.decode(data))
-            self._stream.flush()
+@dataclass
+class _Pipe:
+    local_rank: int
+    number: int  # 1 or 2.
+    # The rank, or None while a framework has yet to give it.
+    rank: Callable[[bool], int | None]
+    speaker: Speaker
+    opened_at: float = field(default_factory=time.monotonic)
 
 
 class Output:
-    def __init__(self, ranks: range, settings: Settings) -> None:
+    def __init__(self, settings: Settings, ranks: Iterable[int]) -> None:
+        """Opens the logs of `ranks`. Any others are opened when they are first written."""
         streams = {1: (sys.stdout, sys.__stdout__), 2: (sys.stderr, sys.__stderr__)}
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
+        self.is_by_rank = bool(settings.tag_output or settings.log_dir)
         self.relayed = tuple(
             number
             for number, (present, original) in streams.items()
-            if settings.tag_output or settings.log_dir or present is not original
+            if self.is_by_rank or settings.shows or present is not original
         )
-        self._sources = {
-            (local_rank, number): _Source(
-                streams[number][0], b"[rank %d] " % rank if settings.tag_output else b""
-            )
-            for local_rank, rank in enumerate(ranks)
-            for number in self.relayed
-        }
-        self._unfinished: _Source | None = None  # Whose line the cursor is on.
-        self._in_bar = False  # Whether that line has been redrawn.
-        self._at_line_start = True
-        self._logs: list[BinaryIO] = []
-        if settings.log_dir:
-            try:
-                settings.log_dir.mkdir(parents=True, exist_ok=True)
-                for rank in ranks:
-                    self._logs.append((settings.log_dir / f"rank-{rank}.log").open("ab"))
-            except OSError as error:
-                self.close()
-                raise InvalidArgumentError(
-                    f"Cannot write logs in {settings.log_dir}: {error}",
-                    "Pass a log_dir that this user can create and write to.",
-                ) from None
+        self._settings = settings
+        self._destinations = {number: Destination(streams[number][0]) for number in self.relayed}
+        self._logs = Logs(settings.log_dir, ranks) if settings.log_dir else None
+        self._pipes: dict[int, _Pipe] = {}
+        self._unnumbered: list[tuple[_Pipe, bytes]] = []
+        # The console's, then the logs': a paused reader must not hold up a log.
+        self._writers: list[Writer] = []
+        self._console: Console | None = None
 
-    def log(self, local_rank: int, data: bytes) -> None:
+    def start(self) -> None:
+        if self.relayed:
+            self._writers.append(Writer())
+            self._console = Console(self._writers[0])
         if self._logs:
-            self._logs[local_rank].write(data)
-            self._logs[local_rank].flush()
+            self._writers.append(Writer())
 
-    def feed(self, local_rank: int, number: int, data: bytes) -> None:
-        self.log(local_rank, data)
-        source = self._sources[local_rank, number]
-        lines, newline, rest = data.rpartition(b"\n")
-        if newline:
-            source.held += lines + newline
-            self._release(source)
-        if not source.held:
-            source.held_since = time.monotonic()
-        source.held += rest
-        if b"\r" in rest or source is self._unfinished or len(source.held) > _LONGEST_HELD_LINE:
-            self._release(source)
+    def add_pipes(
+        self, descriptors: list[int], local_rank: int, rank: Callable[[bool], int | None]
+    ) -> None:
+        """One replica's. `rank(True)` must give a rank, if only the planned one."""
+        for number, descriptor in zip(self.relayed, descriptors, strict=True):
+            os.set_blocking(descriptor, False)
+            speaker = Speaker(self._destinations[number], b"")
+            self._pipes[descriptor] = _Pipe(local_rank, number, rank, speaker)
 
-    def release_stale(self) -> float | None:
-        """Shows untagged prompts and dots. Returns the seconds until it should be called again."""
-        waiting = [source for source in self._sources.values() if source.held and not source.tag]
-        for source in waiting:
-            if time.monotonic() - source.held_since >= _HOLD_SECONDS:
-                self._release(source)
-        return _HOLD_SECONDS if waiting else None
+    def tend(self) -> tuple[list[int], float]:
+        """Does what is due. Returns the pipes to watch, and the seconds until it is due again."""
+        if not self._console:
+            return [], float("inf")
+        self._deliver_unnumbered(insist=False)
+        self._console.release_stale()
+        for descriptor, pipe in [*self._pipes.items()]:
+            if pipe.speaker.destination.has_no_reader:  # So the worker finds that out too.
+                self._close_pipe(descriptor)
+        if all(writer.has_room for writer in self._writers):
+            return [*self._pipes], HOLD_SECONDS
+        return [], 0.01
 
-    def _release(self, source: _Source) -> None:
-        data, source.held = bytes(source.held), bytearray()
+    def read(self, descriptor: int) -> bool:
+        """Returns whether there may be more to read at once."""
+        try:
+            data = os.read(descriptor, 65536)
+        except BlockingIOError:
+            return False
         if not data:
-            return
-        if self._unfinished not in (None, source):
-            redraws = data.startswith(b"\r") or data.endswith(b"\r")
-            # Bars share a line; anything else begins a new one.
-            if not (self._in_bar and redraws):
-                self._end_line()
-            elif not data.startswith(b"\r") and not self._at_line_start:
-                data = b"\r" + data
-        shown = []
-        for piece in _PIECE.findall(data):
-            moves_only = piece == b"\r" or (self._in_bar and not piece.strip(b"\r\n"))
-            shown.append(source.tag + piece if self._at_line_start and not moves_only else piece)
-            self._at_line_start = piece.endswith((b"\r", b"\n"))
-            self._in_bar = piece.endswith(b"\r") or (self._in_bar and not piece.endswith(b"\n"))
-        self._unfinished = None if data.endswith(b"\n") else source
-        source.write(b"".join(shown))
+            self._close_pipe(descriptor)
+        else:
+            self._unnumbered.append((self._pipes[descriptor], data))
+            self._deliver_unnumbered(insist=False)
+        return bool(data)
 
-    def _end_line(self) -> None:
-        if self._unfinished:
-            self._unfinished.write(b"\n")
-        self._unfinished, self._in_bar, self._at_line_start = None, False, True
+    def log(self, rank: int, data: bytes) -> None:
+        if self._logs:
+            self._writers[1].submit(functools.partial(self._logs.write, rank, data), len(data))
 
-    def close(self) -> None:
-        for log in self._logs:
-            log.close()
-        for source in self._sources.values():
-            self._release(source)
-        if self._unfinished and self._unfinished.tag:
-            self._end_line()
+    def drain(self) -> None:
+        """For when the workers are gone."""
+        for descriptor in [*self._pipes]:
+            for _ in range(16):  # As much as a pipe can hold. Another user's process may refill it.
+                if not self.read(descriptor):
+                    break
+            if descriptor in self._pipes:
+                self._close_pipe(descriptor)
+        self._deliver_unnumbered(insist=True)
+        if self._console:
+            self._console.release_all()
+
+    def close(self, is_hurried: Callable[[], bool]) -> None:
+        """Waits for all to be written, but once `is_hurried`, only briefly."""
+        if self._logs:
+            self._writers[1].submit(self._logs.close) if self._writers[1:] else self._logs.close()
+        for writer, what in zip(self._writers, ("the reader", "log_dir"), strict=False):
+            writer.close()
+            while not writer.wait(0.05) and not is_hurried():
+                pass
+            if not writer.wait(_SECONDS_FOR_READER):
+                say(
+                    f"{what} has not taken the last {writer.backlog} bytes of the workers' output. "
+                    "They are lost if this process ends first."
+                )
+
+    def _close_pipe(self, descriptor: int) -> None:
+        del self._pipes[descriptor]
+        os.close(descriptor)
+
+    def _deliver_unnumbered(self, insist: bool) -> None:
+        waiting, self._unnumbered, now = self._unnumbered, [], time.monotonic()
+        for pipe, data in waiting:
+            rank = pipe.rank(
+                insist or not self.is_by_rank or now - pipe.opened_at > _SECONDS_FOR_RANK
+            )
+            if rank is None:
+                self._unnumbered.append((pipe, data))
+                continue
+            self.log(rank, data)
+            pipe.speaker.tag = b"[rank %d] " % rank if self._settings.tag_output else b""
+            shows = self._settings.shows
+            if self._console and (shows is None or shows(pipe.local_rank, pipe.number)):
+                self._console.show(pipe.speaker, data)

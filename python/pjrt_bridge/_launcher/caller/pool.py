@@ -2,20 +2,22 @@
 
 import atexit
 import contextlib
-import logging
 import os
 import resource
 import selectors
+import signal
 import subprocess
 import threading
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pjrt_bridge._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.caller.requests import Patience
+from pjrt_bridge._launcher.caller.writer import say
 from pjrt_bridge._launcher.wire.channel import Channel
-from pjrt_bridge._launcher.wire.messages import Accepted, Launch, Refused, TemplateOrder
+from pjrt_bridge._launcher.wire.messages import Accepted, LaunchOrder, Refused, TemplateOrder
 
 # Enough for a template that has ended, then one that refuses, then a killed one, then a good one.
 _ATTEMPTS = 4
@@ -73,29 +75,30 @@ class _Template:
         self._output = self._process.stdout
         self.channel.send(TemplateOrder(os.getpid(), recipe.preloads, recipe.forbidden))
 
-    def submit(self, launch: Launch, descriptors: list[int], deadline: float) -> object:
+    def submit(self, launch: LaunchOrder, descriptors: list[int], patience: Patience) -> object:
         """Accepted, Refused, or None if the template has ended."""
         if not self.ready:
-            self._read_output(deadline)
-            answer = self._answer(deadline)
+            self._read_output(patience)
+            answer = self._answer(patience)
             if not isinstance(answer, Accepted):
                 return answer
             self.ready = True
         self.channel.send(launch, descriptors)
-        return self._answer(deadline)
+        # It answers at once and then forks, so the answer is worth having even if time is up.
+        return self.channel.receive()[0] if self.channel.wait(1) else self._answer(patience)
 
-    def _answer(self, deadline: float) -> object:
-        if not self.channel.wait(max(deadline - time.monotonic(), 0)):
+    def _answer(self, patience: Patience) -> object:
+        if not any(map(self.channel.wait, patience.slices())):
             raise _too_slow(self.recipe)
         return self.channel.receive()[0]
 
-    def _read_output(self, deadline: float) -> None:
+    def _read_output(self, patience: Patience) -> None:
         """Keeps the end of what the template prints, until it has something to say."""
         with selectors.PollSelector() as selector:
             selector.register(self._output, selectors.EVENT_READ)
             selector.register(self.channel, selectors.EVENT_READ)
-            while (left := deadline - time.monotonic()) > 0:
-                ready = [key.fileobj for key, _ in selector.select(min(left, 3600))]
+            for seconds in patience.slices():
+                ready = [key.fileobj for key, _ in selector.select(seconds)]
                 data = self._output.read(65536) if self._output in ready else b""
                 self._printed = (self._printed + data)[-4096:]
                 if ready and not data:
@@ -111,7 +114,8 @@ class _Template:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(_SECONDS_TO_EXIT if self.ready else 0.1)
         finally:
-            self._process.kill()
+            if self._process.poll() is None:  # With whatever a hanging preload has started.
+                processes.send_signal([-self._process.pid], signal.SIGKILL)
             self._process.wait()
             self.forget()
 
@@ -139,7 +143,7 @@ class _Pool:
         self._refused: list[Recipe] = []
 
     def submit(
-        self, recipe: Recipe, launch: Launch, descriptors: list[int], deadline: float
+        self, recipe: Recipe, launch: LaunchOrder, descriptors: list[int], patience: Patience
     ) -> _Template:
         """The template that accepted the launch. The caller must `release` it."""
         for _ in range(_ATTEMPTS):
@@ -147,7 +151,7 @@ class _Pool:
                 recipe, launch = replace(recipe, preloads=()), replace(launch, fresh=True)
             template, answer = self._acquire(recipe), None
             try:
-                answer = template.submit(launch, descriptors, deadline)
+                answer = template.submit(launch, descriptors, patience)
                 if isinstance(answer, Accepted):
                     return template
                 output = template.output()
@@ -182,11 +186,9 @@ class _Pool:
                 "Correct its name, or install it.",
             )
         self._refused.append(recipe)
-        logging.getLogger("pjrt_bridge").warning(
-            "pjrt-bridge: workers start as fresh interpreters, which is slower. "
-            "In preloading %s, %s.",
-            ", ".join(recipe.preloads),
-            refusal.reason,
+        say(
+            "workers start as fresh interpreters, which is slower. "
+            f"In preloading {', '.join(recipe.preloads)}, {refusal.reason}."
         )
 
     def release(self, template: _Template, keep: bool) -> None:
@@ -213,15 +215,14 @@ _pool = _Pool()
 
 @contextlib.contextmanager
 def running(
-    recipe: Recipe, launch: Launch, descriptors: list[int], deadline: float
+    recipe: Recipe, launch: LaunchOrder, descriptors: list[int], patience: Patience
 ) -> Iterator[None]:
     """Has a template start the launch. One for fresh interpreters does not stay afterwards."""
     pool = _pool
-    patience = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
-    if not pool.submitting.acquire(timeout=patience):
+    if not any(pool.submitting.acquire(timeout=seconds) for seconds in patience.slices()):
         raise _too_slow(recipe)
     try:
-        template = pool.submit(recipe, launch, descriptors, deadline)
+        template = pool.submit(recipe, launch, descriptors, patience)
     finally:
         pool.submitting.release()
     try:

@@ -15,6 +15,15 @@ _ATTEMPTS = 500
 _turns: collections.Counter[int] = collections.Counter()
 
 
+def loopback() -> str:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", 0))
+        except OSError:
+            return "::1"
+    return "127.0.0.1"
+
+
 def _is_free(port: int) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

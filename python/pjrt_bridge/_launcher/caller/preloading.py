@@ -7,6 +7,8 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 
 from pjrt_bridge import _frameworks
+from pjrt_bridge._launcher.caller.planning import warn
+from pjrt_bridge._launcher.caller.settings import Settings
 
 _KNOWN = {each.package: each.preloads for each in _frameworks.ALL if each.preloads}
 READ_THE_RANK = tuple(each.package for each in _frameworks.ALL if each.reads_rank)
@@ -18,6 +20,19 @@ def known_among(modules: Container[str]) -> tuple[str, ...]:
 
 def package_of(module: str) -> str:
     return module.partition(".")[0]
+
+
+def chosen(
+    settings: Settings, usual: tuple[str, ...], forbidden: tuple[str, ...]
+) -> tuple[str, ...]:
+    named = settings.preload if isinstance(settings.preload, tuple) else None
+    allowed = []
+    for module in usual if named is None else named:
+        if package_of(module) not in forbidden:
+            allowed.append(module)
+        elif named:
+            warn(f"{module} is not preloaded: here each worker must import it for itself.")
+    return with_companions(allowed)
 
 
 def with_companions(modules: Iterable[str]) -> tuple[str, ...]:

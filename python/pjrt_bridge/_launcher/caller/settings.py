@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ class Settings:
     tag_output: bool = False
     # The modules named, False for fresh interpreters, or None to choose them.
     preload: tuple[str, ...] | bool | None = None
+    max_restarts: int = 0
+    # Given a local rank and 1 or 2, whether that stream reaches the caller's. By default all do.
+    shows: Callable[[int, int], bool] | None = None
 
     @classmethod
     def checked(
@@ -34,14 +37,16 @@ class Settings:
         log_dir: str | os.PathLike[str] | None,
         tag_output: bool,
         preload: Preload,
+        max_restarts: int | str,
     ) -> "Settings":
         return cls(
             None if timeout is None else seconds("timeout", timeout, allow_zero=False),
             seconds("grace_period", grace_period, allow_zero=True),
             _environment({} if env is None else env),
-            None if log_dir is None else Path(_text("log_dir", log_dir)).expanduser(),
+            None if log_dir is None else _directory(log_dir),
             bool(tag_output),
             _modules(preload),
+            whole_number("max_restarts", max_restarts),
         )
 
     def changed(self) -> list[str]:
@@ -61,6 +66,27 @@ def seconds(name: str, value: Any, allow_zero: bool) -> float:
         f"Cannot use {name}={value!r}.",
         f"Pass a number of seconds, {'0 or more' if allow_zero else 'above 0'}.",
     )
+
+
+def whole_number(name: str, value: object, least: int = 0) -> int:
+    text = str(value).strip()
+    if text.isdecimal() and len(text) < 19 and int(text) >= least:
+        return int(text)
+    raise InvalidArgumentError(
+        f"Cannot use {name}={value!r}.", f"Pass a whole number, {least} or more."
+    )
+
+
+def _directory(log_dir: object) -> Path:
+    try:
+        return Path(_text("log_dir", log_dir)).expanduser()
+    except RuntimeError as error:
+        if isinstance(error, InvalidArgumentError):
+            raise
+        raise InvalidArgumentError(
+            f"Cannot use log_dir={log_dir!r}: there is no such home directory.",
+            "For your own, begin it with ~/.",
+        ) from None
 
 
 def _text(what: str, value: object) -> str:

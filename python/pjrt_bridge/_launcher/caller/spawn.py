@@ -1,17 +1,22 @@
-"""The public entry to the launcher."""
+"""The public entries to the launcher."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pjrt_bridge import native
-from pjrt_bridge._errors import InvalidArgumentError, StatusCode, make_error
-from pjrt_bridge._launcher.caller import join, preloading
-from pjrt_bridge._launcher.caller.launch import launch, plan_launch
+from pjrt_bridge import _frameworks, native
+from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._launcher.caller import join, planning, preloading
+from pjrt_bridge._launcher.caller.attempts import Attempts
+from pjrt_bridge._launcher.caller.in_place import InPlace
+from pjrt_bridge._launcher.caller.launch import Launch
+from pjrt_bridge._launcher.caller.planning import Assignment
 from pjrt_bridge._launcher.caller.settings import Preload, Settings
-from pjrt_bridge._launcher.wire import main_module, pickling
+from pjrt_bridge._launcher.wire import main_module, pickling, sharing
 from pjrt_bridge._launcher.wire.messages import FunctionJob
+from pjrt_bridge._values import LaunchPlan
 
 if TYPE_CHECKING:
     from pjrt_bridge.native import _Devices
@@ -33,6 +38,7 @@ def spawn(
     log_dir: str | os.PathLike[str] | None = None,
     tag_output: bool = False,
     preload: Preload = None,
+    max_restarts: int = 0,
 ) -> list[T]:
     """Calls `fn(ordinal, *args)` once per replica; returns this host's results in ordinal order.
 
@@ -50,11 +56,75 @@ def spawn(
         tag_output: Whether each line of output begins with its rank.
         preload: Modules to import once for all workers. By default, those of torch, NumPy and
             torch_xla that the caller has imported. False gives fresh interpreters.
+        max_restarts: How many times all workers are started again after one fails. On one host
+            only: across hosts, restarts are torchrun's.
 
     Raises:
         WorkerError: For the failure that came first.
         DeadlineExceededError: If `timeout` passed.
     """
+    return run_to_end(prepare(**locals()))
+
+
+def start(
+    fn: Callable[..., T],
+    args: Sequence[Any] = (),
+    nprocs: int | None = None,
+    *,
+    accelerator: str = "auto",
+    devices: "_Devices" = "auto",
+    devices_per_process: int | None = None,
+    timeout: float | None = None,
+    grace_period: float = 5.0,
+    env: Mapping[str, str | None] | None = None,
+    log_dir: str | os.PathLike[str] | None = None,
+    tag_output: bool = False,
+    preload: Preload = None,
+    max_restarts: int = 0,
+) -> Launch[T]:
+    """As `spawn`, but returns at once. The launch is supervised whether or not anyone waits.
+
+    Where `spawn` would join another launcher's job, this calls `fn` on a thread.
+    """
+    return run_in_background(prepare(**locals()))
+
+
+# Workers to start, or the call by which this process joins another launcher's job.
+Prepared = Assignment | Callable[[], list[Any]]
+
+
+def run_to_end(prepared: Prepared) -> list[Any]:
+    if isinstance(prepared, Assignment):
+        return Launch[Any](Attempts(prepared))._begin(and_wait=True).results()
+    return prepared()
+
+
+def run_in_background(prepared: Prepared) -> Launch[Any]:
+    work = Attempts(prepared) if isinstance(prepared, Assignment) else InPlace(prepared)
+    return Launch[Any](work)._begin()
+
+
+def prepare(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    nprocs: int | None,
+    accelerator: str,
+    devices: "_Devices",
+    devices_per_process: int | None,
+    **options: Any,
+) -> Prepared:
+    """Takes all of `spawn`'s arguments. Checks, plans and pickles, and starts nothing."""
+    check_call(fn, args)
+    settings = Settings.checked(**options)
+    plan = planning.plan_launch(
+        "spawn", accelerator, devices, nprocs, devices_per_process, settings
+    )
+    if plan.joins:
+        return functools.partial(join.call_in_place, fn, args, plan, settings)
+    return assign(fn, args, plan, settings)
+
+
+def check_call(fn: object, args: object) -> None:
     main_module.refuse_launch_during_import()
     if not callable(fn):
         raise InvalidArgumentError(
@@ -66,28 +136,26 @@ def spawn(
             f"args must be a tuple or a list, not a {type(args).__name__}.",
             "For one argument, write args=(value,).",
         )
-    settings = Settings.checked(timeout, grace_period, env, log_dir, tag_output, preload)
-    plan = plan_launch("spawn", accelerator, devices, nprocs, devices_per_process, settings)
-    if plan.joins:
-        return join.call_in_place(fn, args, plan, settings)
 
+
+def assign(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    plan: LaunchPlan,
+    settings: Settings,
+    is_plain: bool = False,
+) -> Assignment:
     accelerators = list(native._registered_accelerators.values())
-    job = FunctionJob(main_module.locate(), sys.argv, plan.selection.devices_per_process)
-    with (
-        pickling.pack(accelerators, {"a registered accelerator": accelerators}) as registered,
-        pickling.pack((fn, args), {"fn": fn, "args": args}) as call,
-    ):
-        payloads = [registered.fileno(), call.fileno()]
-        results = launch(job, payloads, plan, settings, preloading.known_among(sys.modules))
-    return [_rebuild(ordinal, results.pop(ordinal)) for ordinal in sorted(results)]
-
-
-def _rebuild(ordinal: int, pickled: bytes) -> Any:
-    try:
-        return pickling.unpack(pickled)
-    except Exception as error:
-        raise make_error(
-            StatusCode.DATA_LOSS,
-            f"Cannot unpickle the result of rank {ordinal}: {error!r}",
-            "Return plain data, or objects whose classes the caller can import.",
-        ) from error
+    script = main_module.locate()  # First: Python forgets its file when the main thread ends.
+    call = pickling.pack_call(fn, args, planning.warn, shares_all=is_plain)
+    job = FunctionJob(
+        [*sys.argv],
+        script,
+        plan.selection.devices_per_process,
+        pickling.dumps(accelerators, {"a registered accelerator": accelerators}),
+        sharing.authentication_key(),
+        _frameworks.preparations(),
+        planning.choices(plan) | {*settings.env},
+        is_plain,
+    )
+    return Assignment(job, plan, settings, preloading.known_among(sys.modules), call)

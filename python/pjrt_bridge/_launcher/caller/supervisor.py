@@ -1,257 +1,235 @@
-"""The caller's one wait loop: it follows the workers, and decides when to stop them."""
+"""The wait loop of one attempt: it follows the workers, and does what the stop policy says.
+
+It waits for nothing but `poll`, so no reader, disk or worker can delay a timeout or a signal.
+"""
 
 import contextlib
 import functools
-import logging
-import math
 import os
-import selectors
-import shutil
+import select
 import signal
 import time
+from collections.abc import Callable
 
-from pjrt_bridge._errors import Error, UnavailableError
-from pjrt_bridge._launcher.caller import blame
+from pjrt_bridge._errors import Error
+from pjrt_bridge._launcher import stacks
 from pjrt_bridge._launcher.caller.blame import WorkerRecord
 from pjrt_bridge._launcher.caller.output import Output
-from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.caller.planning import Assignment
+from pjrt_bridge._launcher.caller.requests import Requests
+from pjrt_bridge._launcher.caller.stop_policy import Action, State, StopPolicy
+from pjrt_bridge._launcher.caller.tracker import TrackerPipe
+from pjrt_bridge._launcher.caller.writer import say
 from pjrt_bridge._launcher.wire import messages
-from pjrt_bridge._launcher.wire.channel import Channel, read_and_close
-from pjrt_bridge._values import LaunchPlan
+from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.parcel import Parcel
 
-# SIGUSR1 and SIGUSR2 may announce pre-emption or may be routine, so the patience that they earn
-# a checkpoint has an end. That of SIGTERM has none.
-_CHECKPOINT_SECONDS = 600
-# The least that a lost connection waits for its cause to show itself.
-_SECONDS_FOR_CAUSE = 1.0
-_SECONDS_FOR_STACKS = 1.0
 _LONGEST_SLEEP = 3600
 
 
 class Supervisor:
+    """The attributes without an underscore say how the attempt went."""
+
     def __init__(
         self,
-        launch: messages.Launch,
-        plan: LaunchPlan,
-        settings: Settings,
+        assignment: Assignment,
         deadline: float,
-        control: Channel,
-        reports: Channel,
+        requests: Requests,
         output: Output,
+        tracker: TrackerPipe,
+        on_change: Callable[[], None],
     ) -> None:
-        self._launch = launch
-        self._settings = settings
-        self._control = control
-        self._reports = reports
+        """`on_change` is called when the workers' pids or ranks may have changed."""
+        self._assignment = assignment
+        self._requests = requests
         self._output = output
-        replicas = plan.selection.devices_per_process
-        results = replicas if isinstance(launch.job, messages.FunctionJob) else 0
-        self._workers = [
-            WorkerRecord((plan.first_process_index + local_rank) * replicas, results)
-            for local_rank in range(plan.selection.process_count)
-        ]
-        self._running = set(range(len(self._workers)))
-        self._failures: dict[int, WorkerRecord] = {}  # In the order that they became known.
+        self._tracker = tracker
+        self._on_change = on_change
         self._debuggers: list[int] = []
-        self._keeper_gone = False
-        self._breakage = "it was killed"
-        self._timed_out = False
-        self._stopping = False
-        # Moments on the monotonic clock.
-        self._deadline = deadline
-        self._stop_at = math.inf
-        self._kill_at = math.inf
-        self._patient_until = -math.inf
-        self._selector = selectors.PollSelector()
-        self._selector.register(control, selectors.EVENT_READ, self._hear_keeper)
-        self._selector.register(reports, selectors.EVENT_READ, self._hear_workers)
+        self._channels: dict[Channel, Callable[[Channel], None]] = {}  # Those not yet ended.
+        self._has_changed = False
+        job, selection = assignment.job, assignment.plan.selection
+        self._is_plain = messages.is_plain(job)
+        replicas = range(selection.devices_per_process)
+        returns = isinstance(job, messages.FunctionJob) and not self._is_plain
+        self.workers = [
+            WorkerRecord(
+                assignment.ordinals(local_rank),
+                expected_results=len(replicas) if returns else 0,
+                unnumbered={*replicas} if assignment.numbered_late else set(),
+            )
+            for local_rank in range(selection.process_count)
+        ]
+        self.policy = StopPolicy(deadline, assignment.settings.grace_period)
+        self.running = set(range(len(self.workers)))
+        self.failures: dict[int, WorkerRecord] = {}  # In the order that they became known.
+        self.breakage = "it was killed"  # Why the keeper ended, if workers were still running.
+        self.timed_out = False
+        self.called_off = False  # Whether a request to stop came while all was well.
 
-    def run(self) -> dict[int, bytes]:
-        """Returns or raises only once every process of the launch is gone."""
+    def run(self, control: Channel, reports: Channel) -> None:
+        """Returns or raises only once every process of the attempt is gone."""
+        self._control, self._reports = control, reports
+        self._channels = {control: self._hear_keeper, reports: self._hear_workers}
         try:
-            self._watch()
-        except BaseException:  # Such as Ctrl-C. A second one skips the grace period.
-            self._patient_until = -math.inf
-            self._stop()
-            self._watch()
-            raise
+            while self.running and control in self._channels:
+                self._heed_requests()
+                if action := self.policy.take_action(time.monotonic()):
+                    self._perform(action)
+                self._pump(self.policy.next_action_at() - time.monotonic())
         finally:
             self._finish()
-        if error := self._error():
-            # The deferred SIGTERM is about to end the caller, before it could show the error.
-            if self._patient_until == math.inf and any(w.is_worth_telling for w in self._workers):
-                logging.getLogger("pjrt_bridge").error("pjrt-bridge: %s", error)
-            raise error
-        return {key: value for worker in self._workers for key, value in worker.results.items()}
 
-    def _watch(self) -> None:
-        while self._running and not self._keeper_gone:
-            now = time.monotonic()
-            deadline = math.inf if self._debuggers or self._stopping else self._deadline
-            stop_at = math.inf if self._stopping else max(self._stop_at, self._patient_until)
-            kill_at = max(self._kill_at, self._patient_until)
-            if now >= deadline:
-                self._time_out()
-            elif now >= stop_at:
-                self._stop()
-            elif now >= kill_at:
-                self._kill_at = math.inf
-                self._send(signal.SIGKILL, self._running)
-            else:
-                self._pump(min(deadline, stop_at, kill_at) - now)
+    def _heed_requests(self) -> None:
+        requests, now = self._requests, time.monotonic()
+        requests.want_an_end()
+        if requests.stop and self.policy.state in (State.RUNNING, State.PREEMPTED):
+            self.called_off = not self.failures
+        if requests.kill and self.policy.state is not State.KILLED:
+            self.policy.kill_requested(now)
+        elif requests.stop:
+            self.policy.stop_requested(now)
+        while requests.signals:
+            self._control.send(requests.signals.pop(0))
 
-    def _pump(self, seconds: float) -> None:
-        started, paused = time.monotonic(), bool(self._debuggers)
-        seconds = min(seconds, self._output.release_stale() or _LONGEST_SLEEP)
-        for key, _ in self._selector.select(seconds):
-            key.data()
-        if paused:
-            self._deadline += time.monotonic() - started
-
-    def _stop(self) -> None:
-        if not self._stopping:
-            self._stopping = True
-            self._kill_at = time.monotonic() + self._settings.grace_period
-            # One that has raised is leaving already, through its exit handlers.
-            self._send(signal.SIGTERM, {n for n in self._running if not self._workers[n].raised})
+    def _perform(self, action: Action) -> None:
+        if action is Action.KILL:
+            self._send(signal.SIGKILL, self.running)
+            return
+        if action is Action.TIME_OUT:
+            self.timed_out = True
+            found = stacks.collect([self.workers[n].pid for n in self.running])
+            for worker in self.workers:
+                worker.stack = found.get(worker.pid, worker.stack)
+        # One that has raised is leaving already, through its exit handlers.
+        self._send(signal.SIGTERM, {n for n in self.running if not self.workers[n].raised})
 
     def _send(self, number: int, local_ranks: set[int]) -> None:
         for local_rank in local_ranks:
-            self._workers[local_rank].signals_sent.add(number)
+            self.workers[local_rank].signals_sent.add(number)
         self._control.send(messages.SendSignal(number, [*local_ranks]))
 
-    def _time_out(self) -> None:
-        if not self._failures:
-            self._timed_out = True
-            self._collect_stacks()
-        self._patient_until = -math.inf
-        self._stop()
+    def _pump(self, seconds: float) -> None:
+        """Handles what is ready, or becomes so within the time."""
+        pipes, seconds_for_output = self._output.tend()
+        handlers: dict[int, Callable[[], object]] = {
+            **{
+                each.fileno(): functools.partial(hear, each)
+                for each, hear in self._channels.items()
+            },
+            **{pipe: functools.partial(self._output.read, pipe) for pipe in pipes},
+            self._requests.fileno(): self._requests.want_an_end,
+        }
+        if self._tracker.ours is not None:
+            handlers[self._tracker.ours] = self._tracker.pass_on
+        poller = select.poll()
+        for descriptor in handlers:
+            poller.register(descriptor, select.POLLIN)
+        seconds = max(min(seconds, seconds_for_output, _LONGEST_SLEEP), 0)
+        for descriptor, _ in poller.poll(seconds * 1000):
+            handlers[descriptor]()
+        if self._has_changed:
+            self._has_changed = False
+            self._on_change()
 
-    def _collect_stacks(self) -> None:
-        if isinstance(self._launch.job, messages.ProgramJob):
-            return
-        self._control.send(messages.SendSignal(messages.STACK_SIGNAL, [*self._running]))
-        give_up_at = time.monotonic() + _SECONDS_FOR_STACKS
-        while time.monotonic() < give_up_at and not all(map(self._read_stack, self._running)):
-            self._pump(0.01)
-
-    def _read_stack(self, local_rank: int) -> str:
-        with contextlib.suppress(OSError):
-            file = messages.stack_file(self._launch.directory, local_rank)
-            return blame.without_launcher_frames(file.read_text(errors="replace"))
-        return ""
-
-    def _hear_keeper(self) -> None:
-        message, descriptors = self._control.receive()
+    def _hear_keeper(self, control: Channel) -> None:
+        message, descriptors = control.receive()
         match message:
             case messages.Started(local_rank, pid):
-                self._workers[local_rank].pid = pid
-                for number, pipe in zip(self._launch.relayed, descriptors, strict=True):
-                    os.set_blocking(pipe, False)
-                    relay = functools.partial(self._relay, local_rank, number, pipe)
-                    self._selector.register(pipe, selectors.EVENT_READ, relay)
-            case messages.Exited(local_rank, exit_code):
-                self._hear_workers()  # Whatever it reported came before its end.
-                self._note_exit(local_rank, exit_code)
+                self.workers[local_rank].pid = pid
+                self._add_pipes(descriptors, local_rank, 0)
+                self._has_changed |= local_rank == len(self.workers) - 1
+            case messages.Exited(local_rank, exit_code, crash):
+                self._hear_workers(self._reports)  # Whatever it reported came before its end.
+                self._note_exit(local_rank, exit_code, crash)
             case messages.PassedOn(signal.SIGTERM):
-                for worker in self._workers:
+                for worker in self.workers:
                     worker.signals_sent.add(signal.SIGTERM)
-                self._patient_until = self._deadline = math.inf
+                if not self._requests.stop:
+                    self.policy.sigterm_passed_on()
             case messages.PassedOn():
-                until = time.monotonic() + _CHECKPOINT_SECONDS
-                self._patient_until = max(self._patient_until, until)
+                self.policy.checkpoint_signal_passed_on(time.monotonic())
             case messages.Broken(reason):
-                self._breakage = reason
+                self.breakage = reason
             case None:
-                self._keeper_gone = True
-                self._selector.unregister(self._control)
+                del self._channels[control]
 
-    def _hear_workers(self) -> None:
-        while self._reports in self._selector.get_map() and self._reports.wait(0):
-            message, descriptors = self._reports.receive()
+    def _hear_workers(self, reports: Channel) -> None:
+        while reports in self._channels and reports.wait(0):
+            message, descriptors = reports.receive()
             match message:
                 case messages.Returned(local_rank, ordinal):
-                    self._workers[local_rank].results[ordinal] = read_and_close(descriptors[0])
-                case messages.Raised(local_rank) if not self._workers[local_rank].raised:
-                    worker = self._workers[local_rank]
+                    self.workers[local_rank].results[ordinal] = Parcel(descriptors).compact()
+                case messages.Raised(local_rank) if not self.workers[local_rank].raised:
+                    worker = self.workers[local_rank]
+                    stopping = self.policy.state in (State.STOPPING, State.KILLED)
                     obeyed = message.is_exit and bool(worker.signals_sent)
-                    worker.raised, worker.told_to_stop_first = message, self._stopping or obeyed
+                    worker.raised, worker.told_to_stop_first = message, stopping or obeyed
                     self._note_failure(local_rank)
+                case messages.Opened(local_rank, replica):
+                    self._add_pipes(descriptors, local_rank, replica)
+                case messages.Numbered(local_rank, replica, ordinal):
+                    self.workers[local_rank].ordinals[replica] = ordinal
+                    self.workers[local_rank].unnumbered.discard(replica)
+                    self._has_changed = True
                 case messages.Debugging(local_rank, True):
-                    self._debuggers.append(local_rank)
+                    self._set_debuggers([*self._debuggers, local_rank])
                 case messages.Debugging(local_rank) if local_rank in self._debuggers:
                     self._debuggers.remove(local_rank)
+                    self._set_debuggers(self._debuggers)
                 case None:
-                    self._selector.unregister(self._reports)
+                    del self._channels[reports]
 
-    def _note_exit(self, local_rank: int, exit_code: int) -> None:
-        worker = self._workers[local_rank]
-        worker.exit_code = exit_code
-        self._running.discard(local_rank)
-        self._debuggers = [other for other in self._debuggers if other != local_rank]
-        if worker.failed or self._timed_out:
-            worker.stack = self._read_stack(local_rank)
-        if worker.failed:
+    def _add_pipes(self, descriptors: list[int], local_rank: int, replica: int) -> None:
+        rank = functools.partial(self.workers[local_rank].rank_of, replica)
+        self._output.add_pipes(descriptors, local_rank, rank)
+
+    def _set_debuggers(self, local_ranks: list[int]) -> None:
+        self._debuggers = local_ranks
+        self.policy.set_paused(time.monotonic(), bool(local_ranks))
+
+    def _note_exit(self, local_rank: int, exit_code: int, crash: str) -> None:
+        worker = self.workers[local_rank]
+        worker.exit_code, worker.stack = exit_code, crash or worker.stack
+        self.running.discard(local_rank)
+        self._has_changed = True
+        self._set_debuggers([other for other in self._debuggers if other != local_rank])
+        if self._assignment.on_exit:
+            self._assignment.on_exit(local_rank, exit_code)
+        if worker.failed and not self._is_plain:
             self._note_failure(local_rank)
 
     def _note_failure(self, local_rank: int) -> None:
-        worker, now = self._workers[local_rank], time.monotonic()
-        if not self._failures and now < self._patient_until < math.inf:
-            logging.getLogger("pjrt_bridge").warning(
-                "pjrt-bridge: rank %d %s. The others have up to %.0f s to finish a checkpoint.",
-                *(worker.rank, worker.outcome(), self._patient_until - now),
+        worker, now = self.workers[local_rank], time.monotonic()
+        if self.policy.state is State.RUNNING and now < self.policy.checkpoint_ends:
+            say(
+                f"rank {worker.rank} {worker.outcome()}. The others have up to "
+                f"{self.policy.checkpoint_ends - now:.0f} s to finish a checkpoint."
             )
-        self._failures.setdefault(local_rank, worker)
-        # The peer that it lost may still be on its way out, with the real error.
-        wait = max(self._settings.grace_period, _SECONDS_FOR_CAUSE) if worker.lost_a_peer else 0
-        self._stop_at = min(self._stop_at, now + wait)
-
-    def _relay(self, local_rank: int, number: int, pipe: int) -> bool:
-        """Returns whether there may be more to read at once."""
-        try:
-            data = os.read(pipe, 65536)
-        except BlockingIOError:
-            return False
-        if data:
-            self._output.feed(local_rank, number, data)
-        else:
-            self._selector.unregister(pipe)
-            os.close(pipe)
-        return bool(data)
-
-    def _pipes(self) -> list[selectors.SelectorKey]:
-        return [key for key in self._selector.get_map().values() if isinstance(key.fileobj, int)]
+        self.failures.setdefault(local_rank, worker)
+        self.policy.worker_failed(now, worker.lost_a_peer)
 
     def _finish(self) -> None:
         """Has the keeper end whatever is left, and waits until it has."""
-        try:
-            self._control.hang_up()
-            while not self._keeper_gone:
-                self._hear_keeper()
-            shutil.rmtree(
-                self._launch.directory, ignore_errors=True
-            )  # If it and the template died.
-            for key in self._pipes():
-                while key.data():
-                    pass
-        finally:
-            for key in self._pipes():
-                os.close(key.fd)
-            self._selector.close()
-        for local_rank, worker in self._failures.items():
+        self._control.hang_up()
+        if self.running:  # Their pipes may be what has used up this process's descriptors.
+            discard_until_end(self._control, None)
+        while not self.running and self._control in self._channels:
+            self._pump(_LONGEST_SLEEP)  # Their orphans may still write.
+        self._output.drain()
+        self._tracker.pass_on()
+        for worker in self.failures.values():
             details = worker.raised.traceback if worker.raised else worker.stack
             ending = f"{details}pjrt-bridge: rank {worker.rank} {worker.outcome()}\n"
-            self._output.log(local_rank, ending.encode(errors="backslashreplace"))
-        self._output.close()
+            self._output.log(worker.rank, ending.encode(errors="backslashreplace"))
 
-    def _error(self) -> Error | None:
-        if self._running:
-            return UnavailableError(
-                f"The process that starts and watches the workers failed: {self._breakage}.",
-                "Check the host's free memory, and its limits on processes and open files.",
-            )
-        if self._timed_out:
-            return blame.timeout_error(self._settings.timeout, self._workers)
-        if self._failures:
-            return blame.failure_error([*self._failures.values()], self._workers)
-        return None
+
+def discard_until_end(control: Channel, seconds: float | None) -> None:
+    """The channel ends when the keeper has gone, and left nothing."""
+    while control.wait(seconds):
+        with contextlib.suppress(Error):
+            message, descriptors = control.receive()
+            if message is None:
+                return
+            for descriptor in descriptors:
+                os.close(descriptor)

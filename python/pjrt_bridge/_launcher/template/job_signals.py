@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from pjrt_bridge._launcher.wire.messages import STACK_SIGNAL
+from pjrt_bridge._launcher import stacks
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _ALL = (signal.SIGHUP, signal.SIGINT, *_PASSED_ON)
@@ -20,7 +20,7 @@ _SECONDS_AFTER = 0.25
 
 
 def ignore() -> None:
-    for number in (*_ALL, STACK_SIGNAL):
+    for number in (*_ALL, stacks.INSIST):
         signal.signal(number, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 

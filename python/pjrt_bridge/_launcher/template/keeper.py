@@ -7,19 +7,20 @@ caller hangs up or dies, it ends every descendant and removes the launch's direc
 import functools
 import importlib
 import os
+import resource
 import select
 import shutil
 import signal
 
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher import processes, stacks
 from pjrt_bridge._launcher.template import job_signals
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Broken,
     Exited,
     FunctionJob,
-    Launch,
     LaunchDescriptors,
+    LaunchOrder,
     PassedOn,
     ProgramJob,
     ScriptJob,
@@ -37,7 +38,7 @@ _SECONDS_FOR_ORPHANS = {True: 0.5, False: 0.1}
 
 class Keeper:
     def __init__(
-        self, launch: Launch, control: Channel, given: LaunchDescriptors, payloads: list[int]
+        self, launch: LaunchOrder, control: Channel, given: LaunchDescriptors, payloads: list[int]
     ) -> None:
         self._launch = launch
         self._control = control
@@ -46,17 +47,24 @@ class Keeper:
         self._children = processes.ChildWatch()
         self._witness = job_signals.Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
+        self._stack_files: dict[int, int] = {}  # By local rank.
         self._successes = 0
+        self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def run(self, caller_pid: int) -> None:
+        processes.set_title("keeper")
         processes.adopt_orphans()
         os.setpgid(0, 0)  # So that a worker that signals its group reaches no other launch.
+        # It holds a file for each worker. They get the limit back.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1],) * 2)
         importlib.invalidate_caches()  # Files may have appeared since the template looked.
         try:
             os.fchdir(self._given.directory)
             self._launch.directory.mkdir(mode=0o700)
             for local_rank in range(len(self._launch.worker_environments)):
                 self._start(local_rank)
+            for descriptor in self._payloads:  # So that a pipe among them ends with its workers.
+                os.close(descriptor)
             self._witness.watch()  # Only now, since an earlier signal may have missed a worker.
             while processes.is_alive(caller_pid) and self._serve():
                 pass
@@ -71,6 +79,7 @@ class Keeper:
         return self._successes == len(self._launch.worker_environments)
 
     def _start(self, local_rank: int) -> None:
+        self._stack_files[local_rank] = stacks.new_file()
         pipes = {target: os.pipe() for target in self._launch.relayed}
         become_worker = functools.partial(self._become_worker, local_rank, pipes, os.getpid())
         with job_signals.held():
@@ -87,6 +96,9 @@ class Keeper:
         processes.die_with_parent(keeper_pid)
         self._children.close()
         self._control.close()
+        stack_file = self._stack_files.pop(local_rank)
+        for other in self._stack_files.values():
+            os.close(other)
         given = self._given
         if local_rank == 0 and isinstance(self._launch.job, (ScriptJob, ProgramJob)):
             os.dup2(given.stdin, 0)
@@ -99,27 +111,29 @@ class Keeper:
         if not isinstance(self._launch.job, FunctionJob):
             os.setpgid(0, 0)
         job_signals.restore()
-        order = entry.Order(
-            self._launch.job,
+        resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
+        order = entry.WorkerOrder(
+            self._launch,
             local_rank,
-            self._launch.directory,
-            self._launch.sys_path,
-            self._launch.patience,
             given.reports,
+            given.tracker,
+            stack_file,
             (given.stdin, given.stdout),
             self._payloads,
-            {1, 2} - {*pipes} if len(self._launch.worker_environments) > 1 else set(),
         )
         processes.apply_changes(
             os.environ,
             self._launch.shared_environment,
             self._launch.worker_environments[local_rank],
         )
-        entry.start(order, self._launch.fresh)
+        entry.start(order)
 
     def _serve(self) -> bool:
         """Handles what is ready. Returns False once the caller has hung up."""
-        select.select([self._control.fileno(), self._children.fileno()], [], [], POLL_SECONDS)
+        poller = select.poll()
+        poller.register(self._control, select.POLLIN)
+        poller.register(self._children, select.POLLIN)
+        poller.poll(POLL_SECONDS * 1000)
         while self._control.wait(0):
             command, _ = self._control.receive()
             if isinstance(command, SendSignal):
@@ -143,7 +157,8 @@ class Keeper:
 
     def _note_exit(self, local_rank: int, exit_code: int) -> None:
         self._successes += exit_code == 0
-        self._control.send(Exited(local_rank, exit_code))
+        crash = stacks.last_crash(self._stack_files[local_rank])
+        self._control.send(Exited(local_rank, exit_code, crash))
 
     def _signal(self, pids: list[int], number: int) -> None:
         # Only the worker: a checkpoint would fail if its data loaders died first. But a program

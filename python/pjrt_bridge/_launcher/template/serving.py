@@ -23,8 +23,8 @@ from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Accepted,
     Broken,
-    Launch,
     LaunchDescriptors,
+    LaunchOrder,
     Refused,
     TemplateOrder,
 )
@@ -36,6 +36,7 @@ def main() -> None:
     caller = Channel(os.dup(0))
     _silence(0)
     job_signals.ignore()
+    processes.set_title("template")
     order, _ = caller.receive()
     if isinstance(order, TemplateOrder):
         # The thread that started this process waits for the imports, however long they hang.
@@ -159,7 +160,7 @@ class _Template:
         """Returns whether to go on serving. A caller that gets no answer starts a new template."""
         launch, descriptors = self._caller.receive()
         try:
-            if not isinstance(launch, Launch) or _stamps(self._files) != self._stamps:
+            if not isinstance(launch, LaunchOrder) or _stamps(self._files) != self._stamps:
                 return False
             if refusal := _check_forkable(self._order):
                 self._caller.send(refusal)
@@ -172,7 +173,7 @@ class _Template:
             for descriptor in descriptors:
                 os.close(descriptor)
 
-    def _fork_keeper(self, launch: Launch, descriptors: list[int]) -> None:
+    def _fork_keeper(self, launch: LaunchOrder, descriptors: list[int]) -> None:
         count = len(LaunchDescriptors._fields)
         given = LaunchDescriptors(*descriptors[:count])
         control = Channel(given.control)

@@ -5,6 +5,7 @@ travels in a memory file, so sending never waits for a reader to take gigabytes.
 """
 
 import array
+import contextlib
 import os
 import pickle
 import select
@@ -15,8 +16,9 @@ from typing import BinaryIO
 from pjrt_bridge._errors import StatusCode, make_error
 
 _PACKET_SIZE = 16384
-_MOST_DESCRIPTORS = 16
+_MOST_DESCRIPTORS = 250  # Linux allows 253 in a packet.
 _IN_FILE = b"in a file"
+_IN_SOCKET = b"in a socket"
 
 
 def memory_file() -> BinaryIO:
@@ -53,6 +55,9 @@ class Channel:
 
     def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         """Does nothing if the peer is gone: `receive` reports that."""
+        if len(descriptors) > _MOST_DESCRIPTORS:
+            self._send_in_socket(message, descriptors)
+            return
         packet = pickle.dumps(message)
         if len(packet) <= _PACKET_SIZE:
             self._send(packet, descriptors)
@@ -61,6 +66,22 @@ class Channel:
             file.write(packet)
             file.flush()
             self._send(_IN_FILE, [*descriptors, file.fileno()])
+
+    def ring(self) -> None:
+        """Makes the peer readable, and never waits. It receives 0."""
+        with contextlib.suppress(BlockingIOError, ConnectionError):
+            self._socket.send(b"\0", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
+
+    def _send_in_socket(self, message: object, descriptors: Sequence[int]) -> None:
+        """Queues the descriptors in batches on a new socket, and sends that in the one packet."""
+        near, far = Channel.pair()
+        with contextlib.closing(far):
+            with contextlib.closing(near):
+                near._socket.setblocking(False)  # Nobody reads it yet.
+                for first in range(0, len(descriptors), _MOST_DESCRIPTORS):
+                    batch = descriptors[first : first + _MOST_DESCRIPTORS]
+                    near.send(() if first else message, batch)
+            self._send(_IN_SOCKET, [far.fileno()])
 
     def _send(self, packet: bytes, descriptors: Sequence[int]) -> None:
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))
@@ -78,7 +99,7 @@ class Channel:
     def receive(self) -> tuple[object, list[int]]:
         """The next message and its descriptors. A bare byte is an int; the end is None."""
         descriptors = array.array("i")
-        room = socket.CMSG_SPACE(_MOST_DESCRIPTORS * descriptors.itemsize)
+        room = socket.CMSG_SPACE((_MOST_DESCRIPTORS + 1) * descriptors.itemsize)
         try:
             packet, rights, flags, _ = self._socket.recvmsg(
                 _PACKET_SIZE, room, socket.MSG_CMSG_CLOEXEC
@@ -97,6 +118,12 @@ class Channel:
             )
         if len(packet) <= 1:
             return (packet[0] if packet else None), []
+        if packet == _IN_SOCKET:
+            with contextlib.closing(Channel(descriptors[0])) as batches:
+                message, received = batches.receive()
+                while batch := batches.receive()[1]:
+                    received += batch
+            return message, received
         if packet == _IN_FILE:
             packet = read_and_close(descriptors.pop())
         return pickle.loads(packet), descriptors.tolist()

@@ -1,11 +1,14 @@
 """The caller's `__main__`, which each worker imports as multiprocessing's do."""
 
 import ast
+import builtins
+import importlib.machinery
+import importlib.util
 import os
 import sys
 import types
 from collections.abc import Iterator
-from multiprocessing import spawn
+from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge._errors import FailedPreconditionError
@@ -27,14 +30,33 @@ def locate() -> dict[str, str]:
     name = getattr(getattr(main, "__spec__", None), "name", "")
     if not file or not os.path.isfile(file) or name.rpartition(".")[2] == "__main__":
         return {}
-    return {"init_main_from_name": name} if name else {"init_main_from_path": os.path.abspath(file)}
+    if Path(file).stem == "ipython":  # Its script has had no main guard.
+        return {}
+    return {"name": name, "path": os.path.abspath(file)}
 
 
 def load(location: dict[str, str]) -> None:
+    """Not with runpy, whose functions would be left with globals that belong to no module."""
     global _importing
+    module = types.ModuleType(WORKER_NAME if location else "__main__")
+    sys.modules["__main__"] = sys.modules[WORKER_NAME] = module
+    vars(module)["__builtins__"] = builtins
+    if not location:
+        return
+    name, path = location["name"], location["path"]
     _importing = True
     try:
-        spawn.prepare(location)
+        if spec := importlib.util.find_spec(name) if name else None:
+            vars(module).update(__spec__=spec, __package__=spec.parent)
+        machinery = importlib.machinery
+        is_source = not path.endswith(".pyc")
+        loader = (machinery.SourceFileLoader if is_source else machinery.SourcelessFileLoader)(
+            WORKER_NAME, path
+        )
+        vars(module).update(__file__=path, __loader__=loader)
+        # A script gets no cached bytecode, as under Python.
+        code = compile(loader.get_data(path), path, "exec") if is_source else None
+        exec(code or loader.get_code(WORKER_NAME) or "", vars(module))
     finally:
         _importing = False
 
@@ -47,26 +69,52 @@ def refuse_launch_during_import() -> None:
         )
 
 
-def names_in_workers() -> set[str]:
-    """The functions and classes of the module that its import in a worker defines too."""
+@dataclass
+class Script:
+    """What a worker gets by importing the module, in which the guarded code does not run."""
+
+    definitions: set[str]  # The functions and classes that it has too.
+    # Variables that the guarded code sets again, and that those definitions read.
+    two_valued: set[str]
+
+
+def read_script() -> Script:
     main = sys.modules["__main__"]
-    if not locate():
-        return set()
     try:
-        tree = ast.parse(Path(str(main.__file__)).read_bytes())
+        tree = ast.parse(Path(location["path"]).read_bytes() if (location := locate()) else "")
     except (SyntaxError, ValueError):
-        return set()
+        tree = ast.parse("")
+    if not tree.body:
+        return Script(set(), set())
     guarded: set[str] = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.If) and "__name__" in ast.unparse(node.test):
+        if _is_guard(node):
             guarded.update(_defined_in(node))
         elif isinstance(node, ast.Global):
             guarded.update(node.names)
-    return {
+    definitions = {
         name
         for name, value in [*vars(main).items()]
         if name not in guarded and isinstance(value, (type, types.FunctionType))
     }
+    at_top: set[str] = set()
+    read: set[str] = set()
+    for statement in tree.body:
+        if isinstance(statement, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+            read |= _globals_read_by(statement)
+        elif not _is_guard(statement):
+            at_top.update(_defined_in(statement))
+    return Script(definitions, guarded & at_top & read)
+
+
+def _is_guard(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+
+
+def _globals_read_by(definition: ast.AST) -> set[str]:
+    nodes = [*ast.walk(definition)]
+    own = {*_defined_in(definition), *(node.arg for node in nodes if isinstance(node, ast.arg))}
+    return {node.id for node in nodes if isinstance(node, ast.Name)} - own
 
 
 def _defined_in(block: ast.AST) -> Iterator[str]:

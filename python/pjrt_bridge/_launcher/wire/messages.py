@@ -1,33 +1,34 @@
 """What the caller, the template, a launch's keeper and its workers say to each other."""
 
-import signal
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from pjrt_bridge._values import EnvironmentChanges
 
-# Makes a worker write every thread's stack to its stack file.
-STACK_SIGNAL = signal.SIGRTMIN + 3
-
-
-def stack_file(directory: Path, local_rank: int) -> Path:
-    return directory / f"stack-{local_rank}"
-
 
 @dataclass
 class FunctionJob:
-    """Its payloads are the registered accelerators, then the function with its arguments."""
+    """Comes with the descriptors of a parcel that holds the function and its arguments."""
 
-    main_module: dict[str, str]
     argv: list[str]
+    main_module: dict[str, str]
     replica_count: int
+    accelerators: bytes  # Those that the caller has registered, pickled.
+    authentication_key: bytes  # multiprocessing's.
+    preparations: list[Callable[[], None]]  # What libraries want done before any import.
+    choices: frozenset[str]  # Variables that importing the user's modules again may not change.
+    # A plain job's workers are mere processes, as multiprocessing's are. They get no variables,
+    # print their own errors, return nothing, and are not stopped when one of them fails.
+    is_plain: bool
 
 
 @dataclass
 class ScriptJob:
     argv: list[str]
     is_module: bool
+    choices: frozenset[str] = frozenset()  # Variables that the script may not change.
 
 
 @dataclass
@@ -37,6 +38,10 @@ class ProgramJob:
 
 
 Job = FunctionJob | ScriptJob | ProgramJob
+
+
+def is_plain(job: Job) -> bool:
+    return isinstance(job, FunctionJob) and job.is_plain
 
 
 # From the caller to the template, and the template's answers.
@@ -50,8 +55,8 @@ class TemplateOrder:
 
 
 @dataclass
-class Launch:
-    """Comes with LaunchDescriptors, then the job's payloads."""
+class LaunchOrder:
+    """Comes with LaunchDescriptors, then the job's own."""
 
     job: Job
     directory: Path
@@ -60,12 +65,14 @@ class Launch:
     worker_environments: list[EnvironmentChanges]
     fresh: bool  # Whether each worker is a new interpreter, not a fork.
     relayed: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
+    pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
     patience: float  # How long a worker that has failed waits for its own threads and children.
 
 
 class LaunchDescriptors(NamedTuple):
     control: int  # Between the caller and the keeper.
     reports: int  # From every worker to the caller.
+    tracker: int  # To the caller's resource tracker.
     directory: int  # The caller's working directory.
     stdin: int
     stdout: int
@@ -106,6 +113,7 @@ class Started:
 class Exited:
     local_rank: int
     exit_code: int  # Negative for a signal.
+    crash: str  # Its stacks, if it crashed.
 
 
 @dataclass
@@ -127,7 +135,7 @@ class Broken:
 
 @dataclass
 class Returned:
-    """Comes with a file that holds the pickled result."""
+    """Comes with the descriptors of a parcel that holds the result."""
 
     local_rank: int
     ordinal: int
@@ -141,6 +149,24 @@ class Raised:
     traceback: str
     pickled: bytes | None
     is_exit: bool  # SystemExit.
+    is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
+
+
+@dataclass
+class Opened:
+    """Comes with the pipes of a replica other than its process's first."""
+
+    local_rank: int
+    replica: int
+
+
+@dataclass
+class Numbered:
+    """A framework has given a replica its rank."""
+
+    local_rank: int
+    replica: int
+    ordinal: int
 
 
 @dataclass

@@ -1,104 +1,52 @@
-"""Functions, arguments and results as bytes: by name where the other side has it, else by value."""
+"""Functions, arguments and results as pickles, and saying which part of one cannot be pickled."""
 
-import functools
+import contextlib
+import contextvars
 import inspect
 import io
-import linecache
-import marshal
-import mmap
 import os
 import pickle
-import sys
-import threading
 import types
-import weakref
-from collections.abc import Iterator, Mapping
-from typing import IO, Any, BinaryIO
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import IO, Any
 
 import cloudpickle
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.wire import main_module
-from pjrt_bridge._launcher.wire.channel import memory_file
+from pjrt_bridge._errors import InvalidArgumentError, system_errors
+from pjrt_bridge._frameworks.framework import Journey
+from pjrt_bridge._launcher.wire import blocks, by_value, main_module, sharing
+from pjrt_bridge._launcher.wire.parcel import Parcel
 
 _DEEPEST_SEARCH = 8
-_by_value_lock = threading.Lock()
-_sent_classes: weakref.WeakValueDictionary[int, type] = weakref.WeakValueDictionary()
+
+# The parcel that is being read, and whether this is the last time.
+_reading: contextvars.ContextVar[tuple[Parcel, bool]] = contextvars.ContextVar("reading")
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: IO[bytes], on_cpu: bool = False) -> None:
+    def __init__(
+        self,
+        file: IO[bytes],
+        journey: Journey,
+        last_reducer: Callable[[object], Any] = sharing.refuse_endpoints,
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._reducers = _frameworks.reducers(on_cpu)
-        self._is_importable = functools.cache(_is_importable)
-
-    @functools.cached_property
-    def _main_names(self) -> set[str]:
-        return main_module.names_in_workers()
+        self.definitions = by_value.Reducer()
+        self._reducers = [*_frameworks.reducers(journey), last_reducer]
 
     def reducer_override(self, obj: object) -> Any:
-        if type(obj) is types.CodeType:  # cloudpickle drops the file name, which tracebacks need.
-            source = (
-                None if os.path.isfile(obj.co_filename) else linecache.cache.get(obj.co_filename)
-            )
-            return _load_code, (marshal.dumps(obj), source if source and len(source) > 1 else None)
-        if not issubclass(type(obj), (type, types.FunctionType)):
-            for reducer in self._reducers:
-                if (reduced := reducer(obj)) is not NotImplemented:
-                    return reduced
-            return NotImplemented
-        if isinstance(obj, type):
-            _sent_classes[id(obj)] = obj
-        module = sys.modules.get(getattr(obj, "__module__", ""))
-        if module is not None and module is sys.modules["__main__"]:
-            if module.__name__ == "__main__" and self._is_found_in_main(obj):
-                return NotImplemented  # cloudpickle would send it by value.
-        elif module is not None and not self._is_importable(module):
-            return self._by_value(obj, module)
-        return super().reducer_override(obj)
-
-    def _is_found_in_main(self, obj: Any) -> bool:
-        path = obj.__qualname__.split(".")
-        found: object = sys.modules["__main__"]
-        for name in path:
-            found = getattr(found, name, None)
-        return found is obj and path[0] in self._main_names
-
-    def _by_value(self, obj: object, module: types.ModuleType) -> Any:
-        with _by_value_lock:
-            if module.__name__ in cloudpickle.list_registry_pickle_by_value():
-                return super().reducer_override(obj)
-            cloudpickle.register_pickle_by_value(module)
-            try:
-                return super().reducer_override(obj)
-            finally:
-                cloudpickle.unregister_pickle_by_value(module)
-
-
-def _load_code(marshalled: bytes, source: Any) -> Any:
-    """`source` holds the lines of code that is in no file, such as a notebook's cell."""
-    code = marshal.loads(marshalled)
-    if source:
-        linecache.cache.setdefault(code.co_filename, source)
-    return code
-
-
-def _is_importable(module: types.ModuleType) -> bool:
-    """False for a source file that was loaded by its path, as pytest and plugin systems do."""
-    name = module.__name__
-    if name == main_module.WORKER_NAME or not str(getattr(module, "__file__", "")).endswith(".py"):
-        return True
-    if sys.modules.get(name) is not module:
-        return True  # Renamed, which cloudpickle cannot send by value.
-    package = name.partition(".")[0]
-    finders = (getattr(finder, "find_spec", None) for finder in sys.meta_path)
-    return any(find_spec(package, None) for find_spec in finders if find_spec)
+        if issubclass(type(obj), by_value.KINDS):
+            return self.definitions(obj, super().reducer_override)
+        for reducer in self._reducers:
+            if (reduced := reducer(obj)) is not NotImplemented:
+                return reduced
+        return NotImplemented
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, pickled: bytes, shared: Mapping[str, object]) -> None:
-        super().__init__(io.BytesIO(pickled))
+    def __init__(self, file: IO[bytes], shared: Mapping[str, object]) -> None:
+        super().__init__(file)
         self._shared = shared
 
     def persistent_load(self, name: str) -> object:
@@ -112,27 +60,104 @@ class _Unpickler(pickle.Unpickler):
             return found
         # A class that left by value is coming home. cloudpickle would replace its methods with
         # copies, whose globals are frozen as they were when it left.
-        return lambda cls, state: cls if id(cls) in _sent_classes else found(cls, state)
+        return lambda cls, state: cls if by_value.has_left_from_here(cls) else found(cls, state)
 
 
-def pack(value: object, parts: Mapping[str, object], on_cpu: bool = False) -> BinaryIO:
-    """A memory file that holds `value`. An error names what, of its `parts`, cannot be pickled."""
-    file = memory_file()
+class _Call:
+    """Pickles as the result of a call that the reader makes."""
+
+    def __init__(self, function: Callable[..., object], *args: object) -> None:
+        self._reduced = function, args
+
+    def __reduce__(self) -> Any:
+        return self._reduced
+
+
+def _read_block(offset: int, size: int) -> blocks.Block:
+    return blocks.Block(_reading.get()[0].blocks, offset, size)
+
+
+class _Descriptor:
+    """multiprocessing's `DupFd`."""
+
+    def __init__(self, index: int) -> None:
+        self._index = index
+
+    def detach(self) -> int:
+        parcel, is_last = _reading.get()
+        return parcel.take(self._index) if is_last else os.dup(parcel.descriptors[self._index])
+
+
+def _block_writer(parcel: Parcel) -> Callable[[int, int, int], object]:
+    def write(address: int, size: int, page_offset: int) -> object:
+        return _Call(_read_block, blocks.write(parcel.blocks, address, size, page_offset), size)
+
+    return write
+
+
+def _pack_arguments(value: object, shares_all: bool) -> tuple[Parcel, set[str]]:
+    with contextlib.ExitStack() as on_failure:
+        parcel = on_failure.enter_context(contextlib.closing(Parcel.empty()))
+        spawning = sharing.Spawning(parcel, _Descriptor, shares_all)
+        journey = Journey(False, _block_writer(parcel), parcel.kept.append, shares_all)
+        with parcel.open("wb") as file, spawning.in_effect():
+            pickler = _Pickler(file, journey, spawning.reduce)
+            # A list is written in order, so the last entry has seen all of the first.
+            pickler.dump([value, _Publication(pickler.definitions)])
+        on_failure.pop_all()
+    return parcel, pickler.definitions.two_valued
+
+
+class _Publication:
+    def __init__(self, definitions: by_value.Reducer) -> None:
+        self._definitions = definitions
+
+    def __reduce__(self) -> Any:
+        return by_value.publish, (self._definitions.named, self._definitions.packages)
+
+
+def pack_call(
+    fn: object, args: Sequence[object], warn: Callable[[str], None], shares_all: bool = False
+) -> Parcel:
+    """What is shared with multiprocessing's children is shared, and the rest is copied. With
+    `shares_all`, libraries also share what they would for those children, such as every tensor.
+    """
+
+    def check(part: object) -> None:
+        _pack_arguments(part, shares_all)[0].close()
+
+    with _naming_culprit({"fn": fn, "args": args}, check):
+        parcel, two_valued = _pack_arguments((fn, args), shares_all)
+    for name in sorted(two_valued):
+        warn(
+            f"{name} has two values in each worker: functions defined at the top of the script see "
+            "the one set there, and those that travel by value, such as lambdas, see the one set "
+            "under the main guard. Pass it as an argument."
+        )
+    return parcel
+
+
+def pack_result(result: object) -> Parcel:
+    with _naming_culprit({"the result": result}, _dumps):
+        parcel = Parcel.empty()
+        with parcel.open("wb") as file:
+            _Pickler(file, Journey(True, _block_writer(parcel))).dump([result])
+    return parcel
+
+
+def unpack_parcel(parcel: Parcel, is_last: bool = True) -> Any:
+    """Closes the parcel, if this `is_last`."""
+    token = _reading.set((parcel, is_last))
     try:
-        _Pickler(file, on_cpu).dump(value)
-        file.flush()
-    except Exception as error:
-        file.close()
-        path, culprit = _find_culprit(iter(parts.items()), _DEEPEST_SEARCH) or ("a value", value)
-        raise InvalidArgumentError(
-            f"Cannot pickle {path}, a {type(culprit).__name__}: {error}",
-            "Arguments and results travel between processes. Make it where it is used.",
-        ) from None
-    return file
+        with parcel.open("rb") as file:
+            return _Unpickler(file, {}).load()[0]
+    finally:
+        _reading.reset(token)
+        if is_last:
+            parcel.close()
 
 
-def try_pickle(value: object, shared: Mapping[str, object] | None = None) -> bytes | None:
-    """The `shared` objects travel as their names, for `unpack` to replace with the reader's own."""
+def _dumps(value: object, shared: Mapping[str, object] | None = None) -> bytes:
     names = {id(item): name for name, item in (shared or {}).items()}
 
     class Pickler(_Pickler):
@@ -140,27 +165,54 @@ def try_pickle(value: object, shared: Mapping[str, object] | None = None) -> byt
             return names.get(id(obj))
 
     file = io.BytesIO()
-    try:
-        (Pickler if names else _Pickler)(file, on_cpu=True).dump(value)
-    except Exception:
-        return None
+    (Pickler if names else _Pickler)(file, Journey(on_cpu=True)).dump(value)
     return file.getvalue()
 
 
+def dumps(value: object, parts: Mapping[str, object]) -> bytes:
+    """An error names what, of the value's `parts`, cannot be pickled."""
+    with _naming_culprit(parts, _dumps):
+        return _dumps(value)
+
+
+def try_pickle(value: object, shared: Mapping[str, object] | None = None) -> bytes | None:
+    """The `shared` objects travel as their names, for `unpack` to replace with the reader's own."""
+    with contextlib.suppress(Exception):
+        return _dumps(value, shared)
+    return None
+
+
 def unpack(pickled: bytes, shared: Mapping[str, object] | None = None) -> Any:
-    return _Unpickler(pickled, shared or {}).load()
+    return _Unpickler(io.BytesIO(pickled), shared or {}).load()
 
 
-def unpack_file(descriptor: int) -> Any:
-    """Leaves the file's offset alone, since every worker shares it."""
-    with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
-        return pickle.loads(data)
+@contextlib.contextmanager
+def _naming_culprit(parts: Mapping[str, object], check: Callable[[Any], object]) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno:
+            with system_errors(f"pickle {' and '.join(parts)}"):
+                raise
+        path, culprit = _find_culprit(iter(parts.items()), check, _DEEPEST_SEARCH) or ("a value", 0)
+        kind = f", a {type(culprit).__name__}" * (path != "a value")
+        raise InvalidArgumentError(
+            f"Cannot pickle {path}{kind}: {error}",
+            sharing.advice(culprit)
+            or "Arguments and results travel between processes. Make it where it is used.",
+        ) from None
 
 
-def _find_culprit(parts: Iterator[tuple[str, object]], depth: int) -> tuple[str, object] | None:
+def _find_culprit(
+    parts: Iterator[tuple[str, object]], check: Callable[[Any], object], depth: int
+) -> tuple[str, object] | None:
     for path, part in parts:
-        if try_pickle(part) is None:
-            return (depth and _find_culprit(_parts_of(path, part), depth - 1)) or (path, part)
+        try:
+            check(part)
+        except Exception:
+            if depth and not sharing.advice(part):
+                return _find_culprit(_parts_of(path, part), check, depth - 1) or (path, part)
+            return path, part
     return None
 
 

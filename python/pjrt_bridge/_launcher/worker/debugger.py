@@ -2,13 +2,12 @@
 
 import fcntl
 import io
+import os
 import pdb
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-from pjrt_bridge import native
 
 # Has a locked `file` from a thread's first stop until it continues, so stepping keeps the terminal.
 _turn = threading.local()
@@ -26,19 +25,23 @@ class _Keyboard(io.TextIOBase):
 
 class Debugger(pdb.Pdb):
     def __init__(
-        self, terminal: tuple[int, int], directory: Path, announce: Callable[[bool], None]
+        self,
+        rank: int,
+        terminal: tuple[int, int],
+        directory: os.PathLike[str],
+        announce: Callable[[bool], None],
     ) -> None:
         screen = io.TextIOWrapper(io.FileIO(terminal[1], "w", closefd=False), write_through=True)
         keyboard: Any = _Keyboard(terminal[0])
         super().__init__(stdin=keyboard, stdout=screen, nosigint=True)
-        self.prompt = f"(Pdb rank {native.global_ordinal()}) "
-        self._turn_path = directory / "terminal"
+        self.prompt = f"(Pdb rank {rank}) "
+        self._directory = directory
         self._announce = announce
 
     def interaction(self, *args: Any, **kwargs: Any) -> None:
         if not hasattr(_turn, "file"):
             self._announce(True)
-            _turn.file = self._turn_path.open("a")
+            _turn.file = Path(self._directory, "terminal").open("a")  # noqa: SIM115
             fcntl.flock(_turn.file, fcntl.LOCK_EX)
         super().interaction(*args, **kwargs)
 

@@ -1,62 +1,61 @@
 """A worker, from its fork to its exit."""
 
 import contextlib
-import faulthandler
 import functools
 import multiprocessing
 import os
 import pickle
-import runpy
-import signal
 import sys
 import threading
-import traceback
-import types
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher import processes
-from pjrt_bridge._launcher.wire import main_module, pickling
+from pjrt_bridge._errors import Error
+from pjrt_bridge._launcher import directory, processes, stacks
+from pjrt_bridge._launcher.wire import main_module, messages, pickling, sharing
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
-from pjrt_bridge._launcher.wire.messages import (
-    STACK_SIGNAL,
-    Debugging,
-    FunctionJob,
-    Job,
-    ProgramJob,
-    Raised,
-    Returned,
-    ScriptJob,
-    stack_file,
+from pjrt_bridge._launcher.wire.messages import FunctionJob, LaunchOrder, ProgramJob, ScriptJob
+from pjrt_bridge._launcher.wire.parcel import Parcel
+from pjrt_bridge._launcher.worker import (
+    choices,
+    failure,
+    identity,
+    inheritance,
+    leaving,
+    script,
+    streams,
 )
-from pjrt_bridge._launcher.worker import inheritance, leaving
 
 
 @dataclass
-class Order:
-    job: Job
+class WorkerOrder:
+    launch: LaunchOrder
     local_rank: int
-    directory: Path
-    sys_path: list[str]
-    patience: float
     reports: int
+    tracker: int
+    stack_file: int
     terminal: tuple[int, int]  # The caller's standard input and output.
-    payloads: list[int]
-    shared_streams: set[int]  # Which of descriptors 1 and 2 other workers write to as well.
+    payloads: list[int]  # The job's own descriptors.
 
     def set_inheritable(self, inheritable: bool) -> None:
-        for descriptor in (self.reports, *self.terminal, *self.payloads):
+        for descriptor in (
+            self.reports,
+            self.tracker,
+            self.stack_file,
+            *self.terminal,
+            *self.payloads,
+        ):
             os.set_inheritable(descriptor, inheritable)
 
 
-def start(order: Order, fresh: bool) -> NoReturn:
+def start(order: WorkerOrder) -> NoReturn:
     """Becomes the worker. The environment, streams and directory are already its own."""
-    if isinstance(order.job, ProgramJob):
-        processes.execute_program(order.job.path, order.job.argv)
-    if not fresh:
+    job = order.launch.job
+    if isinstance(job, ProgramJob):
+        processes.execute_program(job.path, job.argv)
+    if not order.launch.fresh:
         worker = _Worker(order)
         inheritance.accept()
         _frameworks.after_fork()  # The `random` module reseeds itself.
@@ -79,163 +78,136 @@ def main() -> NoReturn:
 
 
 class _Worker:
-    def __init__(self, order: Order) -> None:
+    """Holds nothing of the user's, since it is never freed."""
+
+    def __init__(self, order: WorkerOrder) -> None:
         self._order = order
+        self._job = order.launch.job
+        self._is_plain = messages.is_plain(self._job)
         self._pid = os.getpid()
         self._reports = Channel(order.reports)
         self._original_hook = sys.excepthook
-        self._failure_code: int | None = None
+        self._exit_code = 0
+        self._patience: float | None = None  # For its threads and children. See `leaving.leave`.
 
     def run(self) -> NoReturn:
-        job = self._order.job
         with contextlib.suppress(leaving.Interrupted):
             self._guarded(self._work)
-        if self._failure_code is None:
-            leaving.leave(0)
-        has_replicas = isinstance(job, FunctionJob) and job.replica_count > 1
-        # Other replicas may never end, but sys.exit() may leave a checkpoint to a thread.
-        is_patient = os.getpid() != self._pid or isinstance(sys.last_value, SystemExit)
-        patience = 0 if has_replicas else None if is_patient else self._order.patience
-        leaving.leave(self._failure_code, patience)
+        leaving.leave(self._exit_code, self._patience)
 
     def _work(self) -> None:
         self._prepare()
-        job = self._order.job
-        if isinstance(job, FunctionJob):
-            self._run_replicas(job)
-        elif isinstance(job, ScriptJob):
-            _run_script(job)
+        if isinstance(self._job, FunctionJob):
+            self._run_replicas(self._load_calls(self._job))
+        elif isinstance(self._job, ScriptJob):
+            script.run(self._job, is_first=self._order.local_rank == 0)
+
+    def _rank(self) -> int:
+        return self._order.local_rank if self._is_plain else native.global_ordinal()
 
     def _prepare(self) -> None:
-        order = self._order
-        stacks = os.open(stack_file(order.directory, order.local_rank), os.O_WRONLY | os.O_CREAT)
-        faulthandler.enable(stacks)
-        faulthandler.register(STACK_SIGNAL, stacks)
-        native._enter_worker()
-        sys.path[:] = order.sys_path
-        sys.argv = order.job.argv
-        _write_line_by_line(order.shared_streams)
+        launch = self._order.launch
+        stacks.record_in(self._order.stack_file)
+        # A plain job's variables are the caller's own, and need not describe any job.
+        with contextlib.suppress(*[Error] * self._is_plain):
+            native._enter_worker()
+        processes.set_title(f"rank {self._rank()}", *self._job.argv)
+        identity.announce_rank = self._announce_rank
+        sys.path[:] = launch.sys_path
+        sys.argv = [*self._job.argv]
+        has_peers = len(launch.worker_environments) > 1
+        streams.write_line_by_line({1, 2} - {*launch.relayed} if has_peers else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
-        multiprocessing.current_process()._config["tempdir"] = str(order.directory)  # type: ignore[attr-defined]
+        configuration = multiprocessing.current_process()._config  # type: ignore[attr-defined]
+        configuration["tempdir"] = directory.Lasting(launch.directory)
         _frameworks.apply_remedies()
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
+
+    def _announce_rank(self, replica: int, ordinal: int) -> None:
+        self._reports.send(messages.Numbered(self._order.local_rank, replica, ordinal))
+        if replica == 0:
+            processes.set_title(f"rank {ordinal}", *self._job.argv)
 
     def _breakpoint(self) -> None:
         from pjrt_bridge._launcher.worker.debugger import Debugger  # Imports pdb, which is slow.
 
         def announce(active: bool) -> None:
-            self._reports.send(Debugging(self._order.local_rank, active))
+            self._reports.send(messages.Debugging(self._order.local_rank, active))
 
-        Debugger(self._order.terminal, self._order.directory, announce).set_trace(sys._getframe(1))
+        turns = directory.Lasting(self._order.launch.directory)
+        Debugger(self._rank(), self._order.terminal, turns, announce).set_trace(sys._getframe(1))
 
-    def _run_replicas(self, job: FunctionJob) -> None:
-        main_module.load(job.main_module)
-        accelerators, call = self._order.payloads
-        for accelerator in pickling.unpack_file(accelerators):
-            native.register_accelerator(accelerator)
-        # Each replica gets its own copy of the arguments, as it would in a process of its own.
-        calls = [pickling.unpack_file(call) for _ in range(job.replica_count)]
-        for descriptor in self._order.payloads:
-            os.close(descriptor)
+    def _load_calls(self, job: FunctionJob) -> list[Any]:
+        """Each replica gets its own copy of the arguments, as it would in a process of its own."""
+        if job.replica_count > 1 and self._order.launch.pipes_by_replica:
+            streams.separate_replicas(job.replica_count, self._hand_over_pipes)
+        sharing.join_callers_family(job.authentication_key, self._order.tracker)
+        parcel = Parcel(self._order.payloads)
+        for prepare in job.preparations:
+            prepare()
+        with choices.held(job.choices):
+            main_module.load(job.main_module)
+            for accelerator in pickling.unpack(job.accelerators):
+                native.register_accelerator(accelerator)
+            count = job.replica_count
+            return [pickling.unpack_parcel(parcel, is_last=n == count - 1) for n in range(count)]
 
-        def replica(index: int) -> None:
-            native._bind_replica(index)
-            fn, args = calls[index]
-            result = fn(native.global_ordinal(), *args)
-            if os.getpid() != self._pid:
-                return  # A child that the user's code forked is not the worker.
-            with pickling.pack(result, {"the result": result}, on_cpu=True) as file:
-                returned = Returned(self._order.local_rank, native.global_ordinal())
-                self._reports.send(returned, [file.fileno()])
+    def _hand_over_pipes(self, replica: int, pipes: list[int]) -> None:
+        self._reports.send(messages.Opened(self._order.local_rank, replica), pipes)
 
+    def _run_replicas(self, calls: list[Any]) -> None:
         def replica_on_thread(index: int) -> None:
-            if not self._guarded(functools.partial(replica, index)):
-                leaving.leave_from_thread(self._failure_code or 0)
+            if not self._guarded(functools.partial(self._run_replica, index, *calls[index])):
+                leaving.leave_from_thread(self._exit_code)
 
         others = [
             threading.Thread(target=replica_on_thread, args=[index], name=f"replica-{index}")
-            for index in range(1, job.replica_count)
+            for index in range(1, len(calls))
         ]
         if others:
             leaving.allow_interruption()
         for thread in others:
             thread.start()
-        replica(0)  # On the main thread, where it can set signal handlers.
+        self._run_replica(0, *calls[0])  # On the main thread, where it can set signal handlers.
         for thread in others:
             thread.join()
 
+    def _run_replica(self, index: int, fn: Callable[..., object], args: Any) -> None:
+        if self._is_plain:
+            fn(self._rank(), *args)
+            return
+        native._bind_replica(index)
+        identity.replica.index = index
+        result = fn(self._rank(), *args)
+        if os.getpid() == self._pid:  # A child that the user's code forked is not the worker.
+            with contextlib.closing(pickling.pack_result(result)) as parcel:
+                returned = messages.Returned(self._order.local_rank, self._rank())
+                self._reports.send(returned, parcel.descriptors)
+
     def _guarded(self, work: Callable[[], None]) -> bool:
-        """Returns whether `work` succeeded. If not, reports why."""
+        """Returns whether `work` returned."""
         try:
             work()
         except leaving.Interrupted:
             raise
         except BaseException as error:
-            self._failure_code = _exit_code(error)
-            # As Python does, so that the failed frames' variables last until the teardown.
-            sys.last_type, sys.last_value = type(error), error
-            sys.last_traceback = frames = _users_frames(error)
-            is_worker = os.getpid() == self._pid
-            if is_worker:
-                self._reports.send(self._describe(error))
-            has_hook = isinstance(self._order.job, ScriptJob) and (
-                sys.excepthook is not self._original_hook
-            )
-            if not isinstance(error, SystemExit):
-                if has_hook or not is_worker:
-                    with contextlib.suppress(BaseException):
-                        sys.excepthook(type(error), error.with_traceback(frames), frames)
-            elif not is_worker and not isinstance(error.code or 0, int):
-                print(error.code, file=sys.stderr)
+            self._exit_code = failure.exit_code(error)
+            failure.keep(error)
+            if os.getpid() != self._pid or self._is_plain:
+                failure.show(error)
+            elif self._exit_code or isinstance(self._job, FunctionJob):
+                self._report(error)
             return False
         return True
 
-    def _describe(self, error: BaseException) -> Raised:
-        text = traceback.TracebackException(type(error), error, _users_frames(error))
-        summary = next(line for line in text.format_exception_only() if not line.startswith(" "))
-        return Raised(
-            self._order.local_rank,
-            native.global_ordinal(),
-            summary.splitlines()[0],
-            "".join(text.format()),
-            pickling.try_pickle(error),
-            isinstance(error, SystemExit),
-        )
-
-
-def _users_frames(error: BaseException) -> types.TracebackType | None:
-    frames = error.__traceback__
-    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-        frames = frames.tb_next
-    return frames
-
-
-def _write_line_by_line(shared_streams: set[int]) -> None:
-    """So that a killed worker's lines are not lost, and no rank writes inside another's line."""
-    for number, stream in ((1, sys.stdout), (2, sys.stderr)):
-        # Under PYTHONUNBUFFERED, each argument of a print() would be a write of its own.
-        write_through = False if number in shared_streams else None
-        stream.reconfigure(line_buffering=True, write_through=write_through)  # type: ignore[union-attr]
-
-
-def _run_script(job: ScriptJob) -> None:
-    # It stays in place afterwards, for threads and exit handlers.
-    script = sys.modules["__main__"] = sys.modules[main_module.WORKER_NAME] = types.ModuleType(
-        "__main__"
-    )
-    try:
-        if job.is_module:
-            runpy._run_module_as_main(job.argv[0])  # type: ignore[attr-defined]
-        else:
-            script.__file__ = path = os.path.abspath(job.argv[0])
-            exec(compile(Path(path).read_bytes(), path, "exec"), vars(script))
-    except SystemExit as error:
-        if _exit_code(error) != 0:
-            raise
-
-
-def _exit_code(error: BaseException) -> int:
-    if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
-        return int(error.code or 0) & 0xFF
-    return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    def _report(self, error: BaseException) -> None:
+        is_exit = isinstance(error, SystemExit)
+        if isinstance(self._job, FunctionJob) and self._job.replica_count > 1:
+            self._patience = 0  # The other replicas may never end.
+        elif not is_exit:  # sys.exit() may leave a checkpoint to a thread.
+            self._patience = self._order.launch.patience
+        self._reports.send(failure.describe(error, self._order.local_rank, self._rank()))
+        has_own_hook = sys.excepthook is not self._original_hook
+        if isinstance(self._job, ScriptJob) and has_own_hook and not is_exit:
+            failure.show(error)

@@ -1,0 +1,70 @@
+"""What is decided about a launch before anything starts."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from pjrt_bridge import native
+from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.wire.messages import Job
+from pjrt_bridge._launcher.wire.parcel import Parcel
+from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
+
+if TYPE_CHECKING:
+    from pjrt_bridge.native import _Devices
+
+
+@dataclass
+class Assignment:
+    """All that a launch is asked to do."""
+
+    job: Job
+    plan: LaunchPlan
+    settings: Settings
+    usual_preloads: tuple[str, ...] = ()
+    call: Parcel | None = None  # A FunctionJob's function and arguments. The launch closes it.
+    variables: EnvironmentChanges = field(default_factory=dict)  # For all workers, over the plan's.
+    # Whether a framework in the workers will give them their ranks, which may not be the plan's.
+    numbered_late: bool = False
+    # Told each worker's local rank and exit code, on the supervising thread.
+    on_exit: Callable[[int, int], None] | None = None
+
+    def ordinals(self, local_rank: int) -> list[int]:
+        """The planned ranks of one process's replicas."""
+        count = self.plan.selection.devices_per_process
+        first = (self.plan.first_process_index + local_rank) * count
+        return [*range(first, first + count)]
+
+
+def warn(message: str) -> None:
+    """Warns at the first line outside this package."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("pjrt_bridge."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def plan_launch(
+    kind: str,
+    accelerator: str,
+    devices: "_Devices",
+    nprocs: int | str | None,
+    devices_per_process: int | None,
+    settings: Settings,
+) -> LaunchPlan:
+    plan = native._plan_launch(
+        kind, accelerator, devices, nprocs, devices_per_process, settings.env
+    )
+    for warning in plan.warnings:
+        warn(warning)
+    return plan
+
+
+def choices(plan: LaunchPlan) -> frozenset[str]:
+    """The variables that carry the plan. Where to meet, and how many threads to use, are not among
+    them: every worker's script may change those alike.
+    """
+    names = {*plan.import_environment, *plan.shared_environment, *plan.worker_environments[0]}
+    return frozenset(names - {"MASTER_ADDR", "MASTER_PORT", "OMP_NUM_THREADS"})

@@ -1,0 +1,89 @@
+"""When a launch's workers are stopped: a state machine that is told the time, and does nothing."""
+
+import enum
+import math
+
+# SIGUSR1 and SIGUSR2 may announce pre-emption or may be routine, so the patience that they earn
+# a checkpoint has an end. That of SIGTERM has none.
+CHECKPOINT_SECONDS = 600
+# The least that a lost connection waits for its cause to show itself.
+SECONDS_FOR_CAUSE = 1.0
+
+
+class State(enum.Enum):
+    RUNNING = "all is well, until the timeout"
+    DOOMED = "the workers will be stopped, once a cause or a checkpoint has had its time"
+    STOPPING = "they have had SIGTERM, and are in their grace period"
+    KILLED = "they have had SIGKILL"
+    PREEMPTED = "SIGTERM was passed on, and they take as long as they need"
+
+
+class Action(enum.Enum):
+    TIME_OUT = "note where each worker is, then terminate"
+    TERMINATE = "send SIGTERM"
+    KILL = "send SIGKILL"
+
+
+class StopPolicy:
+    """Times are moments on one monotonic clock."""
+
+    def __init__(self, deadline: float, grace_period: float) -> None:
+        self.state = State.RUNNING
+        self.deadline = deadline
+        self.checkpoint_ends = -math.inf
+        self._grace_period = grace_period
+        self._leave_state_at = math.inf  # When DOOMED or STOPPING.
+        self._paused_since: float | None = None
+
+    def worker_failed(self, now: float, lost_a_peer: bool) -> None:
+        # The peer that it lost may still be on its way out, with the real error.
+        self._doom(now + lost_a_peer * max(self._grace_period, SECONDS_FOR_CAUSE))
+
+    def stop_requested(self, now: float) -> None:
+        """By Ctrl-C or `stop()`, which override any patience."""
+        self.checkpoint_ends = -math.inf
+        if self.state is State.PREEMPTED:
+            self.state, self._leave_state_at = State.DOOMED, now
+        self._doom(now)
+
+    def kill_requested(self, now: float) -> None:
+        self.checkpoint_ends = -math.inf
+        self.state, self._leave_state_at = State.STOPPING, now
+
+    def sigterm_passed_on(self) -> None:
+        if self.state is not State.KILLED:
+            self.state = State.PREEMPTED
+
+    def checkpoint_signal_passed_on(self, now: float) -> None:
+        self.checkpoint_ends = now + CHECKPOINT_SECONDS
+
+    def set_paused(self, now: float, paused: bool) -> None:
+        """Time in a debugger does not count towards the timeout."""
+        if self._paused_since is not None:
+            self.deadline += now - self._paused_since
+        self._paused_since = now if paused else None
+
+    def next_action_at(self) -> float:
+        deadline = self.deadline if self._paused_since is None else math.inf
+        patience_ends = max(self._leave_state_at, self.checkpoint_ends)
+        return {
+            State.RUNNING: deadline,
+            State.DOOMED: min(deadline, patience_ends),
+            State.STOPPING: patience_ends,
+        }.get(self.state, math.inf)
+
+    def take_action(self, now: float) -> Action | None:
+        """What is due, if anything. The state moves on as though it had been done."""
+        if now < self.next_action_at():
+            return None
+        if self.state is State.STOPPING:
+            self.state = State.KILLED
+            return Action.KILL
+        action = Action.TIME_OUT if self.state is State.RUNNING else Action.TERMINATE
+        self.state, self._leave_state_at = State.STOPPING, now + self._grace_period
+        self.checkpoint_ends = -math.inf
+        return action
+
+    def _doom(self, stop_at: float) -> None:
+        if self.state in (State.RUNNING, State.DOOMED):
+            self.state, self._leave_state_at = State.DOOMED, min(self._leave_state_at, stop_at)

@@ -1,0 +1,80 @@
+"""Writing that may block, kept off the thread that supervises a launch."""
+
+import io
+import logging
+import os
+import queue
+import select
+import threading
+from collections.abc import Callable
+from typing import Any
+
+# Past this, workers' pipes are left unread, so that they wait for the reader as any program would.
+_BACKLOG_BYTES = 1 << 20
+_SECONDS_TO_SAY = 0.2
+
+
+def say(message: str, level: int = logging.WARNING) -> None:
+    """Logs a line. If standard error is a pipe that nobody reads, the line waits, but we do not."""
+    logger = logging.getLogger("pjrt_bridge")
+    thread = threading.Thread(target=logger.log, args=(level, "pjrt-bridge: %s", message))
+    thread.daemon = True
+    try:
+        thread.start()
+    except RuntimeError:  # Python is exiting, or the host has no room for a thread.
+        thread.run()
+    else:
+        thread.join(_SECONDS_TO_SAY)
+
+
+class Writer:
+    """Does writes in order, on a thread of its own. One thread gives them, and none may raise."""
+
+    def __init__(self) -> None:
+        self._writes: queue.SimpleQueue[tuple[Callable[[], None], int] | None] = queue.SimpleQueue()
+        self._given = self._done = 0  # Bytes. Each is changed by one thread.
+        self._thread = threading.Thread(target=self._work, name="pjrt-bridge output", daemon=True)
+        self._thread.start()
+
+    @property
+    def backlog(self) -> int:
+        return self._given - self._done
+
+    @property
+    def has_room(self) -> bool:
+        return self.backlog < _BACKLOG_BYTES
+
+    def submit(self, write: Callable[[], None], size: int = 0) -> None:
+        self._given += size
+        self._writes.put((write, size))
+
+    def close(self) -> None:
+        """The thread ends when it has done the rest."""
+        self._writes.put(None)
+
+    def wait(self, seconds: float) -> bool:
+        self._thread.join(seconds)
+        return not self._thread.is_alive()
+
+    def _work(self) -> None:
+        for write, size in iter(self._writes.get, None):
+            write()
+            self._done += size
+
+
+def write_all(file: Any, data: bytes) -> None:
+    """To a binary file. A real one is written by its descriptor: a thread that blocks while it
+    holds the lock of `sys.stdout` would make Python abort at its exit.
+    """
+    if type(getattr(file, "raw", file)) is not io.FileIO:
+        file.write(data)
+        file.flush()
+        return
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(file.fileno(), rest) :]
+        except BlockingIOError:
+            poller = select.poll()
+            poller.register(file, select.POLLOUT)
+            poller.poll()

@@ -1,0 +1,72 @@
+"""How `pjrt-bridge ps` finds launches: each caller keeps a description in a memory file.
+
+It is read through /proc, so only the same user can, and it cannot outlive the caller.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pjrt_bridge._launcher import processes
+
+_FILE_NAME = "pjrt-bridge-launch"
+
+
+@dataclasses.dataclass
+class Rank:
+    rank: int
+    pid: int
+    device: str
+
+
+class Entry(contextlib.AbstractContextManager["Entry"]):
+    def __init__(self) -> None:
+        self._file = os.memfd_create(_FILE_NAME)
+        self._started = time.time()
+
+    def publish(self, command: list[str], restart_count: int, ranks: list[Rank]) -> None:
+        description = {
+            "pid": os.getpid(),
+            "command": command,
+            "started": self._started,
+            "restart_count": restart_count,
+            "workers": [vars(rank) for rank in ranks],
+        }
+        # Readers take the first line, so the rest of a longer, earlier one does no harm.
+        os.pwrite(self._file, json.dumps(description).encode() + b"\n", 0)
+
+    def __exit__(self, *error: object) -> None:
+        os.close(self._file)
+
+
+def _own_processes() -> Iterator[int]:
+    for entry in os.scandir("/proc"):
+        with contextlib.suppress(OSError):
+            if entry.name.isdigit() and entry.stat().st_uid == os.geteuid():
+                yield int(entry.name)
+
+
+def launches() -> list[dict[str, Any]]:
+    """What this user's callers have published, oldest first."""
+    found = []
+    for pid in _own_processes():
+        for path in processes.memory_files(pid, _FILE_NAME):
+            with contextlib.suppress(OSError, ValueError):  # It has just begun, or just ended.
+                description = json.loads(path.read_bytes().partition(b"\n")[0])
+                if description["pid"] == pid:  # Not a fork of the caller.
+                    found.append(description)
+    return sorted(found, key=lambda description: description["started"])
+
+
+def templates() -> list[int]:
+    found = []
+    for pid in _own_processes():
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"pjrt-bridge\0template\0"):
+                found.append(pid)
+    return found

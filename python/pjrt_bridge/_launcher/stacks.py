@@ -1,0 +1,104 @@
+"""Where a worker's threads are: how it records that, and how any process of its user asks.
+
+Each worker has a memory file, so no disk is needed, and others reach it through /proc. It is asked
+first by a signal that Python handles, which is safe. If its main thread is in native code and does
+not answer, a second signal has faulthandler write the stacks without the GIL.
+"""
+
+import collections
+import contextlib
+import faulthandler
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from pjrt_bridge._launcher import processes
+
+_FILE_NAME = "pjrt-bridge-stacks"
+# Ignored by default, so it is harmless once Python has removed its handlers at the exit.
+_ASK = signal.SIGURG
+INSIST = signal.SIGRTMIN + 3
+_END = b"\0"
+_SECONDS_TO_ASK = 0.15
+_SECONDS_IN_ALL = 0.7
+_SECONDS_OF_SILENCE = 0.05  # faulthandler's own handler marks no end.
+
+
+def new_file() -> int:
+    return os.memfd_create(_FILE_NAME)
+
+
+def record_in(file: int) -> None:
+    """In a worker."""
+
+    def answer(number: int, frame: object) -> None:
+        with contextlib.suppress(OSError):
+            faulthandler.dump_traceback(file)
+            os.write(file, _END)
+
+    faulthandler.enable(file)
+    faulthandler.register(INSIST, file)
+    signal.signal(_ASK, answer)
+    signal.siginterrupt(_ASK, False)
+
+
+def last_crash(file: int) -> str:
+    written = os.pread(file, os.fstat(file).st_size, 0)
+    _, heading, rest = written.rpartition(b"Fatal Python error")
+    return _readable(heading + rest) if heading else ""
+
+
+def collect(pids: Iterable[int]) -> dict[int, str]:
+    """Each worker's stacks, within a second. Empty for one that cannot say."""
+    answers = dict.fromkeys(pids, b"")
+    waiting: dict[int, tuple[Path, int]] = {}  # Its file, and where the answer will begin.
+    for pid in answers:
+        with contextlib.suppress(OSError):
+            files = processes.memory_files(pid, _FILE_NAME)
+            # A program that the worker has become would die of the signal.
+            if files and processes.catches(pid, INSIST):
+                waiting[pid] = files[0], files[0].stat().st_size
+    processes.send_signal(waiting, _ASK)
+    started, has_insisted = time.monotonic(), False
+    heard_at: dict[int, float] = {}
+    while waiting and (now := time.monotonic()) < started + _SECONDS_IN_ALL:
+        if not has_insisted and now > started + _SECONDS_TO_ASK:
+            silent = [pid for pid in waiting if not answers[pid]]
+            processes.send_signal([pid for pid in silent if processes.catches(pid, INSIST)], INSIST)
+            has_insisted = True
+        time.sleep(0.005)
+        for pid, (path, offset) in [*waiting.items()]:
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                file.seek(offset)
+                if (answer := file.read()) != answers[pid]:
+                    answers[pid], heard_at[pid] = answer, now
+            if _END in answers[pid] or now - heard_at.get(pid, now) > _SECONDS_OF_SILENCE:
+                del waiting[pid]
+    return {pid: _readable(answer) for pid, answer in answers.items()}
+
+
+def _readable(dump: bytes) -> str:
+    """One dump, with each stack cut where the user's code begins."""
+    text = dump.lstrip(_END).partition(_END)[0].decode(errors="replace")
+    threads = {}
+    for block in re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text):
+        block = re.sub(r'(?m)^  File ".*/_launcher/stacks\.py".*\n', "", block)
+        block = re.sub(r'(?m)^  File ".*/_launcher/worker/\w+\.py".*\n(  .*\n)*', "", block)
+        # A worker that answered late has answered both signals.
+        threads[block.lower().removeprefix("current ").partition("\n")[0]] = block
+    return re.sub(r"\nExtension modules: .*\n?", "", "".join(threads.values()))
+
+
+def grouped(stacks_by_rank: dict[int, str]) -> str:
+    """Ranks that are in the same place share a section. The smallest group comes first."""
+    places = collections.defaultdict(list)
+    for rank, text in sorted(stacks_by_rank.items()):
+        places[re.sub(r"(?m)^(Current t|T)hread 0x\w+", "Thread", text).strip()].append(rank)
+    unknown = "No stack: it is starting, ending or stopped, or is a program and not a script."
+    return "\n\n".join(
+        f"Rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}:\n{place or unknown}"
+        for place, ranks in sorted(places.items(), key=lambda item: len(item[1]))
+    )

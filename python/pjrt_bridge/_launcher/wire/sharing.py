@@ -1,0 +1,110 @@
+"""Queues, locks, pipes and the like, which travel as they do to a child of multiprocessing.
+
+This file holds every use that pickling makes of multiprocessing's private names.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import socket
+import sys
+from collections.abc import Callable, Iterator
+from multiprocessing import context, reduction, resource_tracker
+from typing import Any
+
+from pjrt_bridge import _frameworks
+from pjrt_bridge._launcher.wire.parcel import Parcel
+
+_CONTEXT = 'multiprocessing.get_context("spawn")'
+# By the start of an object's module, what to use in its place.
+_ADVICE = {
+    "multiprocessing.pool": "Make the pool in the worker that uses it.",
+    "multiprocessing.managers": "Pass a proxy, such as manager.dict(), and not the manager itself.",
+    "multiprocessing": f"Make it with {_CONTEXT}, as in .Queue(), and pass it as an argument.",
+    "_thread": f"It works within one process. To share one, use {_CONTEXT}.Lock().",
+    "threading": f"It works within one process. {_CONTEXT} has Event, Condition and the rest.",
+    "queue": f"It works within one process. To share one, use {_CONTEXT}.Queue().",
+    "_queue": f"It works within one process. To share one, use {_CONTEXT}.SimpleQueue().",
+    "_io": "Pass the file's path, and open it where it is used.",
+    "mmap": "Pass a multiprocessing.shared_memory.SharedMemory, or the file's path.",
+}
+
+
+def advice(value: object) -> str | None:
+    module = f"{type(value).__module__}."
+    return next((text for name, text in _ADVICE.items() if module.startswith(f"{name}.")), None)
+
+
+def _is_endpoint(obj: object) -> bool:
+    connection = sys.modules.get("multiprocessing.connection")
+    return issubclass(type(obj), (socket.socket, getattr(connection, "Connection", socket.socket)))
+
+
+def refuse_endpoints(obj: object) -> Any:
+    """A reducer for what is not an argument. A Connection would pickle as a bare number."""
+    if _is_endpoint(obj):
+        raise TypeError("only an argument can carry a descriptor")
+    return NotImplemented
+
+
+class Spawning:
+    """Stands for the child that multiprocessing is starting, while it pickles the arguments."""
+
+    def __init__(
+        self, parcel: Parcel, descriptor_at: Callable[[int], object], shares_all: bool
+    ) -> None:
+        self._parcel = parcel
+        self._shares_all = shares_all
+        self._is_at_endpoint = False
+        self.DupFd = descriptor_at
+
+    @contextlib.contextmanager
+    def in_effect(self) -> Iterator[None]:
+        before = context.get_spawning_popen()
+        context.set_spawning_popen(self)  # type: ignore[arg-type]
+        try:
+            yield
+        finally:
+            context.set_spawning_popen(before)
+
+    def duplicate_for_child(self, descriptor: int) -> int:
+        # The caller may close its end of a pipe at once. Anything else is kept open.
+        if self._is_at_endpoint:
+            return self._parcel.add(os.dup(descriptor), owned=True)
+        os.fstat(descriptor)
+        return self._parcel.add(descriptor, owned=False)
+
+    def reduce(self, obj: Any) -> Any:
+        kind = type(obj)
+        self._is_at_endpoint = _is_endpoint(obj)
+        if kind.__module__.startswith("multiprocessing.") and not self._is_at_endpoint:
+            self._parcel.kept.append(obj)  # Freeing it would remove what the workers look up.
+            if hasattr(obj, "_semlock") and obj._semlock.name is None:
+                raise TypeError('it was made for children that "fork" starts')
+        reducer = reduction.ForkingPickler._extra_reducers.get(kind)  # type: ignore[attr-defined]
+        if reducer is None or kind.__module__ in ("builtins", "functools"):
+            return NotImplemented
+        if reducer.__module__ == "multiprocessing.sharedctypes" and not hasattr(obj, "_wrapper"):
+            return NotImplemented  # A shared value has had this type, but this one is plain.
+        if _frameworks.describes(reducer.__module__) and not self._shares_all:
+            return NotImplemented  # It would move the caller's tensor into shared memory.
+        if not self._is_at_endpoint:
+            self._parcel.kept.append(obj)
+        return reducer(obj)
+
+
+def authentication_key() -> bytes:
+    return bytes(multiprocessing.current_process().authkey)
+
+
+def running_tracker() -> int | None:
+    """The pipe to this process's resource tracker, unless that would have to be started."""
+    tracker: Any = resource_tracker._resource_tracker
+    return None if tracker._fd is None else resource_tracker.getfd()
+
+
+def join_callers_family(key: bytes, tracker_pipe: int) -> None:
+    """In a worker. With a tracker of its own, it would remove the caller's memory as it ended."""
+    multiprocessing.current_process().authkey = key
+    tracker: Any = resource_tracker._resource_tracker
+    tracker._fd, tracker._pid = tracker_pipe, None

@@ -1,0 +1,25 @@
+"""Which worker this process is."""
+
+import os
+import threading
+from collections.abc import Callable
+
+from pjrt_bridge import native
+from pjrt_bridge._frameworks.torch import torchrun
+
+# Tells the launch a replica's index in this process and its new rank. Set in our workers.
+announce_rank: Callable[[int, int], None] | None = None
+# Has the `index` of the replica that a thread runs. Any other thread counts as the first.
+replica = threading.local()
+
+
+def restart_count() -> int:
+    """How many times this job's workers have been started again, by us or by torchrun."""
+    return torchrun.restart_count(os.environ)
+
+
+def adopt_rank(ordinal: int) -> None:
+    """Gives the calling replica the rank that a framework chose, in errors, logs and tags too."""
+    native._adopt_ordinal(ordinal)
+    if announce_rank:
+        announce_rank(getattr(replica, "index", 0), ordinal)

@@ -1,0 +1,37 @@
+"""Running a script or a module as `python` would."""
+
+import builtins
+import os
+import runpy
+import sys
+import types
+from pathlib import Path
+
+from pjrt_bridge._launcher.wire import main_module
+from pjrt_bridge._launcher.wire.messages import ScriptJob
+from pjrt_bridge._launcher.worker import choices
+
+
+def run(job: ScriptJob, is_first: bool) -> None:
+    told: set[str] = set()
+
+    def tell(name: str, value: str | None) -> None:
+        if is_first and name not in told:
+            told.add(name)
+            print(
+                f"pjrt-bridge: ignoring the script's change of {name} to {value!r}, since the "
+                "command line chose the devices.",
+                file=sys.stderr,
+            )
+
+    if job.choices:
+        choices.hold(job.choices, tell)
+    # It stays in place afterwards, for threads and exit handlers.
+    script = types.ModuleType("__main__")
+    sys.modules["__main__"] = sys.modules[main_module.WORKER_NAME] = script
+    vars(script)["__builtins__"] = builtins
+    if job.is_module:
+        runpy._run_module_as_main(job.argv[0])  # type: ignore[attr-defined]
+    else:
+        script.__file__ = path = os.path.abspath(job.argv[0])
+        exec(compile(Path(path).read_bytes(), path, "exec"), vars(script))
