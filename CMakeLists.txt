@@ -30,29 +30,9 @@ include(CMakePackageConfigHelpers)
 include(cmake/PjrtHeader.cmake)
 find_package(Threads REQUIRED)
 
-# The core is only ever shared: a static copy would give a process two runtimes.
-file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
-     csrc/base/*.cc csrc/discovery/*.cc csrc/job/*.cc csrc/pjrt/*.cc csrc/runtime/*.cc)
-add_library(core SHARED ${core_sources})
-add_library(pjrt_bridge::core ALIAS core)
-set_target_properties(core PROPERTIES
-  OUTPUT_NAME pjrt_bridge
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
-  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/csrc/exports.map)
-target_compile_features(core PUBLIC cxx_std_17)
-target_include_directories(core
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/csrc/include>
-         $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
-  PRIVATE csrc)
-target_include_directories(core SYSTEM PRIVATE ${PJRT_INCLUDE_DIR})
-target_precompile_headers(core PRIVATE
-  <algorithm> <atomic> <filesystem> <functional> <map> <memory> <optional> <string> <variant> <vector>)
-target_link_libraries(core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
-target_link_options(core PRIVATE
-  LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/exports.map LINKER:-Bsymbolic-functions)
+add_subdirectory(csrc)
 
 set(package_directory ${CMAKE_INSTALL_LIBDIR}/cmake/pjrt_bridge)
-install(TARGETS core EXPORT core LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} NAMELINK_SKIP)
 install(DIRECTORY csrc/include/ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(EXPORT core NAMESPACE pjrt_bridge:: FILE pjrt_bridgeConfig.cmake DESTINATION ${package_directory})
 write_basic_package_version_file(pjrt_bridgeConfigVersion.cmake COMPATIBILITY SameMajorVersion)
