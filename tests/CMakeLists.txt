@@ -13,6 +13,13 @@ foreach(topic status discovery runtime concurrency)
     CPU_PLUGIN="${PJRT_INCLUDE_DIR}/../xla_cpu_pjrt.so")
   add_dependencies(${topic}_test fake_plugin)
   add_test(NAME ${topic} COMMAND ${topic}_test --catch_system_errors=no)
-  set_tests_properties(${topic} PROPERTIES TIMEOUT 300 ENVIRONMENT
-    "LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/cpp/plugin_leaks.txt")
 endforeach()
+
+get_filename_component(cpu_plugins "${PJRT_INCLUDE_DIR}/../.." ABSOLUTE)
+add_test(NAME plain_install COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/embed/plain_install.sh
+  ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR}
+  "${PJRT_BRIDGE_SANITIZE}" ${cpu_plugins})
+
+get_directory_property(tests TESTS)
+set_tests_properties(${tests} PROPERTIES TIMEOUT 300 ENVIRONMENT
+  "LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/cpp/plugin_leaks.txt")

@@ -1,6 +1,5 @@
 """The core from C++: found by CMake outside the tree, and one runtime beside Python."""
 
-import os
 import re
 import shutil
 import sys
@@ -33,22 +32,6 @@ def test_the_example_builds_from_the_wheel_and_runs_as_ranks(tmp_path):
     assert "main.cc:" in printed
     printed = run(COMMAND, "run", "-n", 3, "--exec", program).stdout
     assert sorted(re.findall(r"rank (\d) of 3: sum 10", printed)) == ["0", "1", "2"]
-
-
-def test_the_example_builds_from_a_plain_install_without_python(
-    tmp_path, pjrt_include, cpu_package
-):
-    options = [f"-DPJRT_INCLUDE_DIR={pjrt_include}", "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON"]
-    run(CMAKE, "-S", ROOT, "-B", tmp_path / "core", "-DCMAKE_BUILD_TYPE=None", *options)
-    run(CMAKE, "--build", tmp_path / "core", "--parallel", os.cpu_count(), timeout=800)
-    run(CMAKE, "--install", tmp_path / "core", "--prefix", tmp_path / "prefix")
-    shutil.rmtree(tmp_path / "core")
-    program = build_example(tmp_path, f"-DCMAKE_PREFIX_PATH={tmp_path / 'prefix'}")
-    assert "PJRT_BRIDGE_CPU_PLUGIN" in run(program, status=1).stderr
-    (next(tmp_path.glob("prefix/**/libpjrt_bridge.so*")).parent / "xla_plugins").symlink_to(
-        cpu_package.parent
-    )
-    assert "sum 10" in run(program).stdout
 
 
 def test_a_program_that_also_imports_the_module_has_one_runtime(tmp_path):
