@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV := .venv
 XLA_VENV := .venv-xla
 GPU_VENV := build/gpu
+OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
+NEWEST_PYTHON := 3.13
 BIN := $(CURDIR)/$(VENV)/bin
 # .ci/run turns this on.
 WERROR ?= OFF
@@ -11,10 +13,13 @@ export PATH := $(BIN):$(PATH)
 # libtpu and torch_xla ask a cloud metadata server unless told not to.
 export TPU_SKIP_MDS_QUERY := 1
 
+PYTEST := -m pytest -n 2 --dist loadfile
+PJRT_INCLUDE = $$($(BIN)/python -c 'import xla_plugins.xla_cpu_pjrt as p; print(*p.__path__)')/include
 PACKAGE_FILES := pyproject.toml CMakeLists.txt $(shell find cmake csrc python -not -path '*__pycache__*')
 CXX_FILES := $(shell find csrc tests examples -name '*.cc' -o -name '*.h')
 
-.PHONY: demo test test-cpp test-python test-xla test-gpu lint format bench stress install clean
+.PHONY: demo test test-quick test-cpp test-python test-pythons test-xla test-gpu
+.PHONY: lint format bench stress install clean
 .SECONDARY:
 .NOTPARALLEL:
 
@@ -23,12 +28,21 @@ demo: install $(VENV)/.group-demo
 
 test: test-cpp test-python
 
+test-quick: install $(VENV)/.group-test
+	$(BIN)/python $(PYTEST) -m "not slow" $(PYTEST_ARGS)
+
 test-cpp: $(VENV)/.group-build $(VENV)/.group-test
 	$(call cpp_tests,asan,address$(comma)undefined)
 	$(call cpp_tests,tsan,thread,-R concurrency)
 
 test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python $(PYTEST) $(PYTEST_ARGS)
+
+# The source distribution and the launcher, without torch. Both interpreters must be installed.
+test-pythons: test-python$(OLDEST_PYTHON) test-python$(NEWEST_PYTHON)
+
+test-python3.%: build/python3.%/.installed
+	$(<D)/bin/python $(PYTEST) tests/python/test_shipping.py tests/python/launcher $(PYTEST_ARGS)
 
 # torch_xla needs an older torch, so it has an environment of its own.
 test-xla: $(XLA_VENV)/.installed
@@ -72,7 +86,8 @@ comma := ,
 define cpp_tests
 $(BIN)/cmake -S . -B build/$(1) -G Ninja -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG= \
 	-DPJRT_BRIDGE_TESTS=ON -DPJRT_BRIDGE_WERROR=$(WERROR) -DPJRT_BRIDGE_SANITIZE=$(2) \
-	-DPython_EXECUTABLE=$(BIN)/python -DCMAKE_PREFIX_PATH="$$($(BIN)/python -m cmeel cmake)"
+	-DPJRT_INCLUDE_DIR="$(PJRT_INCLUDE)" -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON \
+	-DCMAKE_PREFIX_PATH="$$($(BIN)/python -m cmeel cmake)"
 $(BIN)/cmake --build build/$(1)
 $(BIN)/ctest --test-dir build/$(1) --output-on-failure --no-tests=error $(3)
 endef
@@ -108,4 +123,20 @@ $(XLA_VENV)/.group-xla: pyproject.toml $(XLA_VENV)/.created
 
 $(XLA_VENV)/.installed: build/.wheel $(XLA_VENV)/.group-xla
 	$(@D)/bin/python -m pip install --quiet --force-reinstall --no-deps build/dist/*.whl
+	touch $@
+
+build/sdist/.unpacked: $(VENV)/.group-build $(VENV)/.group-test $(PACKAGE_FILES)
+	rm -rf $(@D)
+	$(BIN)/python -m build --sdist --no-isolation --outdir $(@D)
+	tar --extract --file $(@D)/*.tar.gz --strip-components 1 --directory $(@D)
+	touch $@
+
+# Every Python's wheel comes from one unoptimised build tree, so the core is compiled once.
+# PYENV_VERSION lets pyenv's shims find a version that is installed but not selected.
+build/python%/.installed: build/sdist/.unpacked
+	PYENV_VERSION=$* python$* -m venv --clear $(@D)
+	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
+	PJRT_INCLUDE_DIR="$(PJRT_INCLUDE)" $(@D)/bin/python -m pip wheel --quiet --no-deps \
+		--wheel-dir $(@D)/dist -C build-dir=build -C cmake.build-type=None $(<D)
+	$(@D)/bin/python -m pip install --quiet --group launcher $(@D)/dist/*.whl
 	touch $@
