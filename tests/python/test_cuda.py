@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import pjrt_bridge as pb
 from support.hosts import gpu_uuid, srun
-from support.running import answer, python, run, together, write
+from support.running import PROGRAMS, answer, answer_of, python, run, together, write
 
 
 def cuda():
@@ -168,24 +168,14 @@ def test_pip_libraries_are_loaded_before_the_plugin(host, tmp_path, fake_plugin,
 
 def test_a_missing_plugin_falls_back_only_when_nobody_asked_for_the_hardware(host, cpu_package):
     host.gpus(2)
-    code = """
-        import warnings
-        def attempt(rank=0, accelerator="auto"):
-            path, sys.path[:] = sys.path[:], [entry for entry in sys.path if "site-packages" not in entry]
-            try:
-                with warnings.catch_warnings(record=True) as caught:
-                    warnings.simplefilter("always")
-                    pb.init(accelerator), pb.devices()
-                return pb.device_type(), len(pb.devices()), ["pip install" in str(w.message) for w in caught]
-            except pb.NotFoundError as error:
-                return "pip install" in error.hint
-            finally:
-                sys.path[:] = path
-        print([pb.spawn(attempt), pb.spawn(attempt, accelerator="cuda"), attempt(0, "cuda"), attempt()])
-    """
     fallen = ("CPU", 1, [True])
     env = {"PJRT_BRIDGE_CPU_PLUGIN": str(cpu_package / "xla_cpu_pjrt.so")}
-    assert answer(code, env=env) == [[fallen, fallen], [True, True], True, fallen]
+    assert answer_of("gpu/without_the_plugin.py", env=env) == [
+        [fallen, fallen],
+        [True, True],
+        True,
+        fallen,
+    ]
 
 
 def test_a_plugin_that_fails_is_never_a_fallback(fake_cuda, setenv):
@@ -194,23 +184,10 @@ def test_a_plugin_that_fails_is_never_a_fallback(fake_cuda, setenv):
         pb.devices()
 
 
-@pytest.mark.parametrize("parent", ["pass", "attempt()"])
+@pytest.mark.parametrize("parent", ["idle", "tried"])
 def test_the_real_plugin_in_a_forked_child_gives_its_words_and_the_cause(host, parent):
     host.gpus(1)
-    code = f"""
-        def attempt():
-            os.environ["CUDA_VISIBLE_DEVICES"] = "GPU-9e8d0"  # Only the described host has it.
-            try:
-                pb.devices()
-            except pb.Error as error:
-                return error.code.name, str(error)
-        {parent}
-        if os.fork() == 0:
-            print((pb.world_size(), *attempt()))
-        else:
-            os.wait()
-    """
-    world_size, status, text = answer(code)
+    world_size, status, text = answer_of("gpu/forked_child.py", parent)
     assert (world_size, status) == (1, "FAILED_PRECONDITION")
     assert all(words in text for words in ("No visible GPU devices", "forked from", "spawn"))
 
@@ -243,22 +220,8 @@ def test_a_missing_peer_is_a_deadline(fake_cuda):
     assert isinstance(caught.value.__cause__, pb.DeadlineExceededError)
 
 
-def test_hosts_meet_through_a_torch_store(fake_cuda, tmp_path, free_port):
-    script = write(tmp_path / "job.py", """
-        import torch.distributed as dist
-        import pjrt_bridge as pb
-        from pjrt_bridge.integrations.torch import TorchStore
-
-        def meet(rank):
-            store = next(dist.rendezvous("env://"))[0]
-            count = len(pb.init(distributed=True, store=TorchStore(store)).global_devices())
-            store.set(f"done {rank}", "")
-            store.wait([f"done {other}" for other in range(count)])
-            return count
-
-        if __name__ == "__main__":
-            print(pb.spawn(meet, nprocs=2))
-    """)  # fmt: skip
+def test_hosts_meet_through_a_torch_store(fake_cuda, free_port):
+    script = PROGRAMS / "gpu/meet_through_torch.py"
     hosts = [
         ([sys.executable, script], srun(n, [1, 1], "127.0.0.1", MASTER_PORT=free_port))
         for n in range(2)

@@ -10,7 +10,15 @@ import tomllib
 
 from support import stand_in_cuda
 from support.hosts import gpu_uuid, srun
-from support.running import COMMAND, ROOT, answer, python, require_namespaces, run
+from support.running import (
+    COMMAND,
+    ROOT,
+    answer,
+    answer_of,
+    python,
+    require_namespaces,
+    run,
+)
 from support.stand_in_cuda import PIP_CUDA
 
 pytestmark = pytest.mark.slow
@@ -157,24 +165,10 @@ def test_the_doctor_names_the_gpu_or_the_missing_part(cuda, without, problem):
     assert problem in report["accelerators"]["cuda"]["problem"]
 
 
-@pytest.mark.parametrize(
-    "wake", ["pb.init('cuda'); pb.shutdown()", "CDLL('libcuda.so.1').cuInit(0)"]
-)
+@pytest.mark.parametrize("wake", ["client", "another library"])
 def test_a_mask_that_comes_after_the_driver_is_refused_if_it_means_other_gpus(cuda, wake):
-    code = f"""
-        from ctypes import CDLL
-        def attempt(mask):
-            os.environ["CUDA_VISIBLE_DEVICES"] = mask
-            try:
-                return len(pb.init("cuda").devices())
-            except pb.FailedPreconditionError as error:
-                return error.message.split(". ")[-1]
-            finally:
-                pb.shutdown()
-        {wake}
-        print([attempt(mask) for mask in ("2", "0", "1,0", sys.argv[1])])
-    """
-    assert cuda.answer(code, gpu_uuid(0), env={"CUDA_VISIBLE_DEVICES": "0"}) == [
+    masks, env = ["2", "0", "1,0", gpu_uuid(0)], {"CUDA_VISIBLE_DEVICES": "0"}
+    assert answer_of("gpu/late_masks.py", wake, *masks, prefix=cuda.prefix(), env=env) == [
         "Device 0 should be GPU 2, but is GPU 0.",
         1,
         "Device 0 should be GPU 1, but is GPU 0.",

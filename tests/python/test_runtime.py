@@ -1,13 +1,14 @@
 """The process's one client: init, plugins, replication devices and forks."""
 
 import inspect
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import pjrt_bridge as pb
-from support.running import answer, python, run, wait_until, write
+from support.running import PROGRAMS, answer, answer_of, python, run, wait_until, write
 
 
 def test_racing_threads_get_one_client():
@@ -176,55 +177,15 @@ def test_unknown_or_repeated_replication_devices_change_nothing(names):
     assert pb.replication_devices() == ["CPU:1"]
 
 
-@pytest.mark.parametrize("fork", ["os.fork()", "ctypes.PyDLL(None).fork()"])
+@pytest.mark.parametrize("fork", ["python", "c"])
 def test_a_forked_child_is_refused_counts_and_exits_cleanly(fork):
-    done = python(f"""
-        import ctypes, signal
-        client = pb.init("cpu", 2)
-        program = "func.func @main(%x: tensor<f64>) -> tensor<f64> {{ return %x : tensor<f64> }}"
-        executable, buffer, device = client.compile(program), client.put(1.0), pb.device()
-        pb.set_replication_devices(pb.devices())
-        parent, child = os.getpid(), {fork}
-        if child == 0:
-            signal.alarm(60)
-            for use in (
-                pb.init, pb.devices, pb.device, client.devices, buffer.numpy, device.memory_stats,
-                lambda: executable(buffer), lambda: client.put(1), lambda: client.compile(program),
-            ):
-                try:
-                    use()
-                    sys.exit(f"{{use}} was allowed")
-                except pb.FailedPreconditionError as error:
-                    assert all(str(word) in str(error) for word in ("fork", "spawn", parent, os.getpid()))
-            assert (pb.world_size(), pb.device_type(), pb.is_initialized()) == (2, "CPU", False)
-            assert pb.spawn(lambda rank: pb.device().platform) == ["cpu"]
-            pb.shutdown()
-            sys.exit(0)
-        print(os.waitpid(child, 0)[1], executable(buffer)[0].numpy())
-    """)
+    done = run(sys.executable, PROGRAMS / "forks/child_with_a_client.py", fork)
     assert done.stdout == "0 1.0\n", done.stderr
 
 
 def test_a_fork_during_init_does_not_wait_for_the_lock(fake_plugin, tmp_path):
-    code = """
-        import pathlib, signal, threading, time
-        signal.alarm(60)
-        gate = os.environ["FAKE_PLUGIN_GATE"]
-        threading.Thread(target=lambda: pb.init(plugin=sys.argv[1])).start()
-        while not os.path.exists(gate + ".waiting"):
-            time.sleep(0.01)
-        if os.fork() == 0:
-            signal.alarm(60)
-            try:
-                pb.devices()
-            except pb.Error as error:
-                print((error.code.name, pb.world_size()), flush=True)
-            os._exit(0)
-        os.wait()
-        pathlib.Path(gate).touch()
-    """
     env = {"FAKE_PLUGIN_FAULT": "gate", "FAKE_PLUGIN_GATE": str(tmp_path / "gate")}
-    assert answer(code, fake_plugin, env=env) == ("FAILED_PRECONDITION", 1)
+    assert answer_of("forks/during_init.py", fake_plugin, env=env) == ("FAILED_PRECONDITION", 1)
 
 
 def test_a_child_forked_before_any_plugin_makes_its_own_client():

@@ -41,6 +41,12 @@ def answer(code, *args, **options):
     return ast.literal_eval(python(code, *args, **options).stdout.splitlines()[-1])
 
 
+def answer_of(program, *args, prefix=(), **options):
+    """The same for a file in tests/programs."""
+    printed = run(*prefix, sys.executable, PROGRAMS / program, *args, **options).stdout
+    return ast.literal_eval(printed.splitlines()[-1])
+
+
 def write(path, code):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(code))

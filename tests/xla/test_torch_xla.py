@@ -5,9 +5,8 @@ import sys
 
 import pytest
 
-from support.running import ROOT, answer, run, without_network
+from support.running import PROGRAMS, ROOT, answer, answer_of, run, without_network
 
-PROGRAMS = ROOT / "tests/programs/xla"
 IMPORTS = """
         import pytest, torch, torch.distributed as dist, torch_xla
         import torch_xla.core.xla_model as xm, torch_xla.runtime as xr
@@ -23,25 +22,7 @@ def test_the_ported_script():
 
 @pytest.mark.parametrize("count", [2, 3])
 def test_xm_and_ddp_match_one_process(count):
-    code = f"""{IMPORTS}
-        def with_xm(rank):
-            model = training.network().to(torch_xla.device())
-            step = lambda optimizer: xm.optimizer_step(optimizer, barrier=True)
-            return training.train(model, rank, xr.world_size(), torch_xla.device(), step)
-        def with_ddp(rank):
-            import torch_xla.distributed.xla_backend
-            dist.init_process_group("xla", init_method="xla://")
-            model = training.DistributedDataParallel(training.network().to("xla"), gradient_as_bucket_view=True)
-            step = lambda optimizer: (optimizer.step(), torch_xla.sync())
-            weights = training.train(model, dist.get_rank(), dist.get_world_size(), "xla", step).to("xla")
-            dist.destroy_process_group()
-            return weights
-        results = [xmp.spawn(work, nprocs={count}) for work in (with_xm, with_ddp)]
-        for weights in results:
-            training.check(weights, {count})
-        print(torch_xla._XLAC._xla_runtime_is_initialized())
-    """
-    assert answer(code) is False
+    assert answer_of("xla/training.py", count) is False
 
 
 def test_counts_agree_and_torch_xla_owns_the_device():
@@ -60,7 +41,7 @@ def test_counts_agree_and_torch_xla_owns_the_device():
 
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_xm_collectives_are_right_or_raise(mode):
-    printed = run(sys.executable, PROGRAMS / "collectives.py", mode).stdout.splitlines()[-1]
+    printed = run(sys.executable, PROGRAMS / "xla/collectives.py", mode).stdout.splitlines()[-1]
     own, gathered, part = [11, 12], [1, 2, 11, 12], [14]
     assert ast.literal_eval(printed) == {
         "sum": [12, 14],
@@ -77,31 +58,12 @@ def test_xm_collectives_are_right_or_raise(mode):
 
 
 def test_a_collective_that_torch_xla_renames_stops_the_job():
-    errors = run(sys.executable, PROGRAMS / "renamed_collective.py", status=1).stderr
+    errors = run(sys.executable, PROGRAMS / "xla/renamed_collective.py", status=1).stderr
     assert "has changed xm.all_to_all." in errors
 
 
 def test_the_xla_backend_moves_xla_tensors():
-    code = f"""{IMPORTS}
-        def work(rank):
-            dist.init_process_group("xla", init_method="xla://")
-            own = lambda size=2: torch.arange(size, device="xla") + 10.0 * rank
-            summed, sent, gathered, part, swapped, received = own(), own(), own(4), own(1), own(), own()
-            listed, objects = [own(), own()], [None, None]
-            dist.all_reduce(summed)
-            dist.broadcast(sent, 0)
-            dist.all_gather(listed, own())
-            dist.all_gather_into_tensor(gathered, own())
-            dist.reduce_scatter_tensor(part, own())
-            dist.all_to_all_single(swapped, own())
-            for pending in [dist.irecv(received, 1 - rank), dist.isend(own(), 1 - rank)]:
-                pending.wait()
-            dist.all_gather_object(objects, rank)
-            dist.barrier()
-            return [t.tolist() for t in (summed, sent, listed[0], gathered, part, swapped, received)], objects
-        print(xmp.spawn(work, nprocs=2)[1])
-    """
-    assert answer(code) == (
+    assert answer_of("xla/backend.py") == (
         [[10, 12], [0, 1], [0, 1], [0, 1, 10, 11], [12], [1, 11], [0, 1]],
         [0, 1],
     )
