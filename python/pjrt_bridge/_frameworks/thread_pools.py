@@ -15,8 +15,11 @@ _pools: list[Any] = []
 
 def find() -> None:
     """In the template, after its imports, so that no worker pays for the search."""
+    before = set(os.environ)
     import threadpoolctl
 
+    for name in set(os.environ) - before:  # It tells OpenMP to put up with a second runtime.
+        del os.environ[name]
     _pools[:] = threadpoolctl.ThreadpoolController().lib_controllers
 
 
