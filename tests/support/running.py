@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import importlib.util
 import os
 import subprocess
 import sys
@@ -110,3 +111,8 @@ def without_network():
     """A command prefix that leaves only loopback. libtpu is loaded under nothing else."""
     with_loopback = Path(__file__).with_name("with_loopback.py")
     return [*require_namespaces("n"), sys.executable, str(with_loopback)]
+
+
+def needs(module):
+    """Skips a test where a library is absent, without importing it into the tests' own process."""
+    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"needs {module}")

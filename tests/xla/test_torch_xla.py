@@ -75,8 +75,13 @@ def test_on_a_tpu_mesh_torch_xlas_ordinals_are_adopted(host, build_fake, cpu_pac
         def work(rank):
             dist.init_process_group("xla", init_method="xla://")
             assert rank == pb.global_ordinal() == xr.global_ordinal() == dist.get_rank()
+            print("I am", rank)
             return pb.process_index(), pb.is_master(), xr.world_size()
-        print(xmp.spawn(work))
+        import pathlib, tempfile
+        with tempfile.TemporaryDirectory() as logs:
+            results = xmp.spawn(work, log_dir=logs)
+            assert all(f"I am {{n}}" in pathlib.Path(logs, f"rank-{{n}}.log").read_text() for n in range(4))
+        print(results)
     """
     env = {
         "PJRT_DEVICE": "TPU",
@@ -91,9 +96,9 @@ def test_on_a_tpu_mesh_torch_xlas_ordinals_are_adopted(host, build_fake, cpu_pac
 def test_what_torch_xla_cannot_do_is_refused(host):
     host.gpus(1)
     code = f"""{IMPORTS}
-        for request in ({{"accelerator": "cuda"}}, {{"devices_per_process": 2}}, {{"join": False}}):
+        for request in ({{"accelerator": "cuda"}}, {{"devices_per_process": 2}}):
             with pytest.raises(pb.InvalidArgumentError):
                 xmp.spawn(abs, **request)
-        print(xmp.spawn(abs))
+        print(xmp.spawn(abs, join=False).results())
     """
     assert answer(code) == [0]

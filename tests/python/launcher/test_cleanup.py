@@ -4,13 +4,15 @@ import contextlib
 import os
 import re
 import signal
+import sys
+import tempfile
 import time
 from pathlib import Path
 
 import psutil
 import pytest
 
-from support.running import DEADLINE, background, is_running, run, wait_until
+from support.running import DEADLINE, PROGRAMS, background, is_running, run, wait_until
 from support.workers import announced
 
 FAMILY = """
@@ -38,10 +40,12 @@ FAMILY = """
 @pytest.fixture
 def family(script, tmp_path):
     """A caller whose workers have children and daemons; yields it and their pids."""
-    (tmp_path / "temp").mkdir()
-    with background(
-        *script(FAMILY), env={"TMPDIR": str(tmp_path / "temp")}, start_new_session=True
-    ) as caller:
+    with (
+        tempfile.TemporaryDirectory() as temp,  # tmp_path may be too long for a launch to use.
+        background(*script(FAMILY), env={"TMPDIR": temp}, start_new_session=True) as caller,
+    ):
+        (tmp_path / "temp").symlink_to(temp)
+        wait_until(lambda: os.listdir(temp))
         yield caller, announced(tmp_path / "0", tmp_path / "1")
 
 
@@ -100,6 +104,7 @@ def test_ctrl_z_stops_the_workers_too(family):
     assert is_running(worker.pid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
 @pytest.mark.parametrize("caller_kind", ["main thread", "other thread", "whole job"])
 def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
@@ -138,6 +143,7 @@ def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
         assert f"was killed by {number.name}" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
 @pytest.mark.parametrize("sent_to", ["the whole job", "the caller, long after the keeper"])
 def test_a_worker_gets_a_signal_once(script, tmp_path, number, sent_to):
@@ -211,21 +217,13 @@ def test_the_callers_own_handlers_still_run(script):
     assert run(*command).stdout == "[[10, 15]] [10, 15] [0]\n"
 
 
-def test_500_launches_leak_nothing(script):
-    command = script("""
-        import contextlib, gc, psutil
-        def census():
-            family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-            return [(process.num_fds(), process.num_threads(), process.is_running()) for process in family]
-        if __name__ == "__main__":
-            gc.disable()
-            del sys.modules["__main__"].__file__  # So that workers need not import psutil.
-            for count in (1, 500):
-                before = census()
-                for index in range(count):
-                    with contextlib.suppress(pb.WorkerError):
-                        spawn([abs, os._exit, len][index % 3], tag_output=index % 2)
-            time.sleep(0.3)
-            print(census() == before or (before, census()))
-    """)
-    assert run(*command, timeout=800).stdout == "True\n"
+@pytest.mark.slow
+def test_500_launches_leak_nothing(preload):
+    count = 500 if preload is None else 50  # A fresh interpreter takes ten times as long.
+    done = run(sys.executable, PROGRAMS / "launches/many.py", count, preload, timeout=800)
+    endings = {
+        "returned [0]": count - count // 5 * 2,
+        "status 3": count // 5,
+        "TypeError": count // 5,
+    }
+    assert done.stdout == f"{endings} True\n"

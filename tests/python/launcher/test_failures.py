@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 import pjrt_bridge as pb
-from support.running import is_running, run
+from support.running import is_running, needs, run
 from support.workers import announce, announced, await_file
 
 FOREVER = 1000
@@ -84,6 +84,8 @@ def test_a_peers_exception_on_sigterm_is_not_the_cause(spawn, tmp_path):
         spawn(work, nprocs=2)
 
 
+@needs("torch")
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ending", ["raise ValueError('the real cause')", "os.kill(os.getpid(), 9)"]
 )
@@ -149,6 +151,7 @@ def test_an_exception_that_cannot_travel_keeps_its_text(spawn, make):
     assert all(words in error.traceback for words in ("this and that", "in throw"))
 
 
+@pytest.mark.slow
 def test_a_timeout_shows_every_stack_even_in_native_code(script):
     command = script("""
         import ctypes

@@ -119,6 +119,7 @@ def test_output_follows_the_callers_present_streams(script, tmp_path):
     assert (tmp_path / "file").read_text() == "0 é\\xff\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tagged", [False, True])
 def test_breakpoints_take_turns_on_the_terminal_with_the_timeout_paused(script, tagged):
     python, path = script(f"""

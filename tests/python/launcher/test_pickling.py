@@ -1,15 +1,15 @@
 """Functions from wherever people write them, and values of any size."""
 
 import ast
+import re
 import sys
 import threading
 
 import numpy as np
 import pytest
-from jupyter_client.manager import start_new_kernel
 
 import pjrt_bridge as pb
-from support.running import answer, run, write
+from support.running import PROGRAMS, answer, needs, run, write
 
 PROGRAM = """
 import dataclasses, sys
@@ -56,6 +56,21 @@ def test_a_returned_object_leaves_the_callers_class_alone(preload):
     assert answer(code) == (True, 0.5)
 
 
+def test_a_notebooks_definitions_can_be_pickled_again_in_a_worker():
+    cell = (PROGRAMS / "by_value/cell.py").read_text()
+    assert run(sys.executable, "-c", cell).stdout == "[True, True]\n"
+
+
+def test_a_package_that_has_left_the_path_travels_whole():
+    assert run(sys.executable, PROGRAMS / "by_value/from_a_hub.py").stdout == "7 True\n"
+
+
+def test_a_variable_with_two_values_in_a_worker_gets_a_warning():
+    done = run(sys.executable, PROGRAMS / "by_value/two_values.py")
+    assert done.stdout == "[0.1] [(0.5, 2, 0.1)]\n"
+    assert re.findall(r"Warning: (\w+) has two values", done.stderr) == ["RATE"]
+
+
 def square(rank):
     return rank**2
 
@@ -75,6 +90,8 @@ def test_a_module_loaded_by_its_path(preload, tmp_path):
     assert answer(code, write(tmp_path / "file.py", "BASE = 7\ndef work(rank): return BASE")) == [7]
 
 
+@needs("ipykernel")
+@pytest.mark.slow
 def test_a_notebook_cell_runs_and_shows_its_workers_output(preload):
     cell = f"""
 import sys, pjrt_bridge as pb
@@ -86,6 +103,8 @@ print(pb.spawn(work, nprocs=2, preload={preload}))
 failing = 1
 pb.spawn(work, nprocs=2, preload={preload})
 """
+    from jupyter_client.manager import start_new_kernel
+
     manager, kernel = start_new_kernel(startup_timeout=120)
     shown = []
     try:
@@ -132,6 +151,7 @@ def test_a_result_that_cannot_travel_is_an_error(spawn):
         spawn(lambda rank: Fragile())
 
 
+@pytest.mark.slow
 def test_a_gigabyte_each_way(spawn):
     def bump(rank, array):
         array[-1] += 1
@@ -143,6 +163,8 @@ def test_a_gigabyte_each_way(spawn):
     assert np.array_equal(result[:-1], array[:-1])
 
 
+@needs("torch")
+@pytest.mark.slow
 def test_tensors_travel_by_value_and_outlive_their_worker(script):
     command = script("""
         import resource, torch

@@ -80,7 +80,8 @@ def test_a_workers_counts_are_the_jobs(spawn):
         {"timeout": 0}, {"timeout": "soon"}, {"grace_period": -1}, {"grace_period": float("nan")},
         {"args": "text"}, {"env": {"RANK": "3"}}, {"env": {"A=B": "c"}}, {"env": {"A": "\0"}},
         {"env": {"MASTER_PORT": "http"}}, {"log_dir": "/dev/null/logs"}, {"preload": ["a-b"]},
-        {"preload": ["no_such_module"]}, {"fn": None},
+        {"preload": ["no_such_module"]}, {"fn": None}, {"log_dir": "~nosuchuser/logs"},
+        {"max_restarts": -1}, {"max_restarts": 1.5},
     ],
 )  # fmt: skip
 def test_bad_requests_are_refused(request_):

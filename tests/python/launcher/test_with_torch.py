@@ -8,7 +8,9 @@ import pytest
 import pjrt_bridge as pb
 from pjrt_bridge._frameworks.torch import groups
 from pjrt_bridge._launcher.caller import ports
-from support.running import PROGRAMS, run
+from support.running import PROGRAMS, needs, run
+
+pytestmark = [pytest.mark.slow, needs("torch")]
 
 
 def test_ddp_matches_one_process_also_after_the_caller_made_a_client(script):
@@ -51,7 +53,6 @@ def test_a_group_can_be_made_again_in_one_worker(script):
     assert run(*command).stdout == "matched\n"
 
 
-@pytest.mark.slow
 def test_a_destroyed_group_frees_its_port_and_a_new_rank_can_join_the_next(free_port):
     with ports.reserve() as other_port:
         done = run(sys.executable, PROGRAMS / "torch_groups/regroup.py", free_port, other_port)

@@ -127,6 +127,8 @@ class Attempts:
             stack.callback(self._has_workers.set)
             stack.push(self._lent)
             stack.callback(self._tracker.close)
+            if self._assignment.call:
+                stack.callback(self._assignment.call.kept.clear)
             try:
                 stack.enter_context(self.requests.listening())
             finally:  # Inside that block, since a deferred SIGTERM ends the caller after it.
@@ -176,6 +178,10 @@ class Attempts:
                 self._lent.close()
             supervisor.run(control, reports)
         self._deadline = supervisor.policy.deadline
+        if supervisor.failures or supervisor.timed_out:
+            for worker in supervisor.workers:
+                for parcel in worker.results.values():
+                    parcel.close()  # It may be large, and the error keeps the record.
         return supervisor
 
     @contextlib.contextmanager

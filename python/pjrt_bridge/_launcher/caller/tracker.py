@@ -28,8 +28,9 @@ class TrackerPipe:
             while self.ours is not None:
                 if not (lines := os.read(self.ours, 1 << 20).splitlines(keepends=True)):
                     self.close()
-                for line in lines:
-                    os.write(resource_tracker.getfd() or 0, line)
+                elif (tracker := resource_tracker.getfd()) is not None:
+                    for line in lines:
+                        os.write(tracker, line)
 
     def close(self) -> None:
         if self.ours is not None:

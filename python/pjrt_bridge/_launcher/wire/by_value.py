@@ -63,16 +63,17 @@ class Reducer:
         return main_module.read_script()
 
     def _workers_have(self, obj: Any) -> bool:
-        path = obj.__qualname__.split(".")
-        found: object = sys.modules["__main__"]
-        for name in path:
-            found = getattr(found, name, None)
-        return found is obj and path[0] in self._script.definitions
+        outermost = obj.__qualname__.partition(".")[0]
+        return (
+            _is_at_its_name(obj, sys.modules["__main__"]) and outermost in self._script.definitions
+        )
 
     def _noting_name(self, obj: Any, module: types.ModuleType, reduced: Any) -> Any:
         home, name = obj.__module__, obj.__qualname__
-        if reduced is not NotImplemented and vars(module).get(name) is obj:
-            self.named.append((home, name, obj))
+        outermost = name.partition(".")[0]
+        is_method = name != outermost and not isinstance(obj, type)
+        if reduced is not NotImplemented and not is_method and _is_at_its_name(obj, module):
+            self.named += [(home, outermost, vars(module).get(outermost)), (home, name, obj)]
             self._note_packages(home)
         return reduced
 
@@ -89,18 +90,26 @@ class Reducer:
         return _module_named, (module.__name__,), contents, None, None, _fill_module
 
 
-def publish(named: list[tuple[str, str, object]], packages: dict[str, list[str]]) -> None:
+def publish(named: list[tuple[str, str, Any]], packages: dict[str, list[str]]) -> None:
     """Gives what came by value the names that it has in the caller, so that plain pickle can write
     it again, and the caller can read that.
     """
     for module, name, obj in named:
-        setattr(_module_named(module), name, obj)
+        if "." in name:
+            obj.__qualname__ = name  # cloudpickle drops a nested class's.
+        else:
+            setattr(_module_named(module), name, obj)
     for package, path in packages.items():
         vars(_module_named(package)).setdefault("__path__", path)
 
 
 def has_left_from_here(cls: type) -> bool:
     return id(cls) in _sent_classes
+
+
+def _is_at_its_name(obj: Any, module: object) -> bool:
+    path = obj.__qualname__.split(".")
+    return functools.reduce(lambda found, name: getattr(found, name, None), path, module) is obj
 
 
 def _module_named(name: str) -> types.ModuleType:

@@ -1,0 +1,164 @@
+"""Nothing stops the supervisor, and odd hosts work."""
+
+import multiprocessing.connection
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import pjrt_bridge as pb
+from pjrt_bridge._launcher import directory
+from support.running import (
+    COMMAND,
+    DEADLINE,
+    PROGRAMS,
+    background,
+    is_running,
+    run,
+    wait_until,
+    without_network,
+    write,
+)
+from support.workers import announced
+
+TALKER = ["--exec", "sh", "-c", "echo $$ > draft; mv draft pid; exec yes"]
+
+
+@pytest.mark.parametrize("stderr", [subprocess.PIPE, subprocess.STDOUT])
+def test_a_paused_reader_delays_no_sigterm(tmp_path, stderr):
+    with background(
+        COMMAND, "run", "--log-dir", ".", *TALKER, cwd=tmp_path, stderr=stderr
+    ) as caller:
+        (worker,) = announced(tmp_path / "pid")
+        wait_until(lambda: (tmp_path / "rank-0.log").stat().st_size > 1 << 20)
+        caller.terminate()
+        assert (caller.wait(DEADLINE), is_running(worker)) == (-signal.SIGTERM, False)
+
+
+def test_a_paused_reader_delays_no_timeout_and_the_loss_is_told(tmp_path):
+    with background(
+        COMMAND, "run", "--tag-output", "--timeout", 3, *TALKER, cwd=tmp_path
+    ) as caller:
+        assert caller.wait(DEADLINE) == 124
+        assert "has not taken the last" in caller.stderr.read()
+
+
+def test_a_slow_reader_loses_nothing_though_the_caller_is_stopped_meanwhile():
+    command = [COMMAND, "run", "--tag-output", "--exec", "seq", 200_000]
+    with background(*command, env={"PYTHONUNBUFFERED": "1"}) as caller:
+        lines = [caller.stdout.readline()]
+        for number in (signal.SIGSTOP, signal.SIGCONT):
+            time.sleep(0.3)
+            caller.send_signal(number)
+        lines += caller.stdout.readlines()
+    assert lines == [f"[rank 0] {n + 1}\n" for n in range(200_000)]
+
+
+def test_a_reader_that_leaves_ends_the_job_as_it_would_any_program(tmp_path):
+    with background(COMMAND, "run", "--tag-output", *TALKER, cwd=tmp_path) as caller:
+        assert caller.stdout.readline() == "[rank 0] y\n"
+        caller.stdout.close()
+        assert caller.wait(DEADLINE) == 128 + signal.SIGPIPE
+
+
+def test_a_full_log_disk_costs_one_warning(spawn, tmp_path, caplog, capfd):
+    for rank in range(2):
+        (tmp_path / f"rank-{rank}.log").symlink_to("/dev/full")
+    assert spawn(print, nprocs=2, log_dir=tmp_path) == [None, None]
+    assert sorted(capfd.readouterr().out.split()) == ["0", "1"]
+    assert ["No space left" in message for message in wait_until(lambda: caplog.messages)] == [True]
+    with pytest.raises(pb.WorkerError, match="ZeroDivisionError"):
+        spawn(lambda rank: 1 / 0, log_dir=tmp_path)
+
+
+def test_a_huge_message_is_cut_in_the_error_and_whole_in_its_cause(spawn):
+    with pytest.raises(pb.WorkerError) as caught:
+        spawn(lambda rank: {}["gloo" * 12_500_000])
+    assert len(str(caught.value)) < 200_000 < len(caught.value.traceback)
+    assert len(caught.value.__cause__.args[0]) == 50_000_000
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, -15), (signal.SIGINT, 130)])
+def test_a_signal_does_not_wait_for_a_preload(tmp_path, number, status):
+    write(
+        tmp_path / "slow.py",
+        "import os\nos.system('echo $PPID $$ > draft; mv draft pids; exec sleep 1000')",
+    )
+    write(tmp_path / "job.py", "")
+    with background(COMMAND, "run", "--preload", "slow", "job.py", cwd=tmp_path) as caller:
+        pids = announced(tmp_path / "pids")
+        caller.send_signal(number)
+        assert caller.wait(DEADLINE) == status
+    wait_until(lambda: not any(map(is_running, pids)))
+
+
+def test_ctrl_c_at_any_moment_of_start_up_leaves_no_worker(tmp_path):
+    def work(rank):
+        (tmp_path / str(os.getpid())).touch()
+        time.sleep(2)
+
+    interrupted = 0
+    for seed in range(20):
+        pb.spawn(abs)
+        delay = random.Random(seed).uniform(0, 0.03)
+        timer = threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT])
+        try:
+            timer.start()
+            pb.spawn(work, nprocs=3)
+        except KeyboardInterrupt:
+            interrupted += 1
+        assert not any(is_running(int(file.name)) for file in tmp_path.iterdir())
+    assert interrupted >= 15  # Python drops one that comes while it runs a finalizer.
+
+
+@pytest.mark.slow
+def test_few_descriptors_give_an_error_of_ours_and_leave_nothing():
+    with tempfile.TemporaryDirectory() as temp:
+        done = run(sys.executable, PROGRAMS / "launches/few_descriptors.py", env={"TMPDIR": temp})
+    assert done.stdout == "['refused', 'returned']\n"
+
+
+def listen(rank):
+    multiprocessing.connection.Listener().close()  # As a DataLoader's processes do.
+    return os.environ[directory.VARIABLE]
+
+
+@pytest.mark.parametrize("kind", ["long", "removed", "emptied by the worker"])
+def test_an_odd_temporary_directory(spawn, monkeypatch, kind):
+    with tempfile.TemporaryDirectory() as root:
+        temp = Path(root, "x" * (200 if kind == "long" else 1))
+        if kind != "removed":
+            temp.mkdir()
+        monkeypatch.setattr(tempfile, "tempdir", str(temp))
+        (used,) = spawn(lambda rank: shutil.rmtree(temp, ignore_errors=True) or listen(rank))
+        assert used.startswith(str(temp)) == (kind == "emptied by the worker")
+        assert not os.path.exists(used)
+
+
+def test_no_temporary_directory_is_an_error_that_names_those_tried(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/nowhere")
+    monkeypatch.setattr(directory, "_FALLBACKS", ("/dev/null",))
+    with pytest.raises(pb.UnavailableError, match="/nowhere, /dev/null"):
+        pb.spawn(abs)
+
+
+def test_a_removed_working_directory(spawn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", ["", *sys.path])
+    tmp_path.rmdir()
+    assert spawn(abs) == [0]
+
+
+def test_loopback_with_only_ipv6():
+    if not Path("/proc/net/if_inet6").exists():
+        pytest.skip("this kernel has no IPv6")
+    done = run(*without_network(), sys.executable, PROGRAMS / "launches/ipv6_only.py")
+    assert done.stdout == "['::1', '::1']\n"
