@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,14 +21,18 @@ from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 
 import pjrt_bridge as pb
+from pjrt_bridge._frameworks.framework import required
+from pjrt_bridge._launcher.caller.planning import warn
 from pjrt_bridge._launcher.wire import pickling
+
+_LOST = object()
 
 
 def after_choosing_strategy(check: Callable[[Any, object], None]) -> None:
     """Has every Trainer and Fabric call `check(strategy, cluster_environment)` as it is built."""
 
     def extend(connector_class: Any) -> None:
-        choose = connector_class._lazy_init_strategy
+        choose = required(connector_class, "_lazy_init_strategy")
 
         @functools.wraps(choose)
         def choose_and_check(connector: Any) -> None:
@@ -144,7 +149,7 @@ def _run_stage(trainer: Any, call: Callable[[], Any], caller_pid: int) -> tuple[
 def _predicting_whole_batches(trainer: Any) -> Iterator[None]:
     """Deals out batches, not samples, so that the results can be put back in the loader's order."""
     connector: Any = data_connector._DataConnector
-    resolve = connector._resolve_sampler
+    resolve = required(connector, "_resolve_sampler")
 
     def resolve_by_batch(
         self: Any, loader: DataLoader[Any], shuffle: bool, mode: Any = None
@@ -207,18 +212,56 @@ def _savers_of(trainer: Any) -> list[Any]:
     return [callback for callback in trainer.checkpoint_callbacks if hasattr(callback, "dirpath")]
 
 
+class _Piece:
+    """Part of what a worker brings back, pickled apart, so that its failure costs no other."""
+
+    def __init__(
+        self, what: str, value: object, originals: dict[str, object] | None = None
+    ) -> None:
+        self._what = what
+        self._pickled = pickling.try_pickle(value, originals)
+        self.is_whole = self._pickled is not None
+
+    def open(self, originals: dict[str, object] | None = None, quietly: bool = False) -> Any:
+        """`_LOST`, and a warning, if it did not survive the journey."""
+        problem = "cannot be pickled"
+        try:
+            if self._pickled is not None:
+                return pickling.unpack(self._pickled, originals)
+        except Exception as error:
+            problem = f"cannot be unpickled ({error!r})"
+        if not quietly:
+            warn(f"{self._what} {problem}, so it stays in the workers. The weights have come back.")
+        return _LOST
+
+
+def _pieces(what: str, entries: dict[str, Any]) -> dict[str, _Piece]:
+    return {key: _Piece(f"{what} {key!r}", value) for key, value in entries.items()}
+
+
+def _opened(pieces: dict[str, _Piece]) -> dict[str, Any]:
+    return {key: value for key, piece in pieces.items() if (value := piece.open()) is not _LOST}
+
+
 class _TrainerState:
     """What a stage changed in a worker, to be put into the caller's trainer and module."""
 
     def __init__(self, trainer: Any, originals: dict[str, object]) -> None:
         self._fitted = trainer.state.fn == TrainerFn.FITTING
-        self._checkpoint = (
+        checkpoint = (
             trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
             if self._fitted
             else {"state_dict": trainer.strategy.lightning_module_state_dict()}
         )
+        self._weights = checkpoint.pop("state_dict")
+        # What get_extra_state() gave may be anything.
+        others = [key for key, value in self._weights.items() if not torch.is_tensor(value)]
+        self._extra_state = _pieces("The state", {key: self._weights.pop(key) for key in others})
+        self._callbacks = _pieces("The state of the callback", checkpoint.pop("callbacks", {}))
+        checkpoint.pop("hyper_parameters", None)  # The caller has them.
+        self._checkpoint = _pieces("The checkpoint's entry", checkpoint)
         self._state = trainer.state
-        self._metrics = _metrics_of(trainer)
+        self._metrics = [_pieces("The metric", each) for each in _metrics_of(trainer)]
         self._directories = [callback.dirpath for callback in _savers_of(trainer)]
         self._versions = [vars(logger).get("_version") for logger in trainer.loggers]
         # For layers that setup() or configure_model() made, and optimizers over the parameters.
@@ -228,42 +271,73 @@ class _TrainerState:
             if isinstance(part, torch.nn.Module)
         ]
         optimization = (trainer.optimizers, trainer.lr_scheduler_configs)
-        self._layers = pickling.try_pickle((layers, optimization), originals)
+        self._structure = _Piece("", (layers, optimization), originals)
+        if not self._structure.is_whole:
+            self._structure = _Piece("", (layers, None), originals)
 
     def restore(self, trainer: Any) -> None:
         module, strategy = trainer.lightning_module, trainer.strategy
         module.trainer = trainer
         trainer.state = self._state
-        if self._layers is not None:
-            layers, optimization = pickling.unpack(self._layers, _shared_objects(trainer))
-            for part, modules, parameters, buffers in layers:
-                vars(part).update(_modules=modules, _parameters=parameters, _buffers=buffers)
+        structure = self._structure.open(_shared_objects(trainer), quietly=True)
+        layers, optimization = ([], None) if structure is _LOST else structure
+        for part, modules, parameters, buffers in layers:
+            vars(part).update(_modules=modules, _parameters=parameters, _buffers=buffers)
+        if optimization:
             strategy.optimizers, strategy.lr_scheduler_configs = optimization
+        if structure is _LOST and self._weights.keys() - module.state_dict().keys():
+            module.setup(stage=trainer.state.fn)  # They cannot travel, so they are made again.
+            module.configure_model()
         trainer.precision_plugin.convert_module(module)
-        module.load_state_dict(self._checkpoint["state_dict"], strict=False)
+        self._weights.update(_opened(self._extra_state))
+        if homeless := module.load_state_dict(self._weights, strict=False).unexpected_keys:
+            self._rescue_weights(trainer, homeless)
 
         for own, metrics in zip(_metrics_of(trainer), self._metrics, strict=True):
-            own.update(metrics)
+            own.update(_opened(metrics))
         for callback, directory in zip(_savers_of(trainer), self._directories, strict=False):
             callback.dirpath = directory
         for logger, version in zip(trainer.loggers, self._versions, strict=False):
             if version is not None:
                 logger._version = version
         if self._fitted:
-            self._restore_training(trainer)
+            self._restore_training(trainer, remakes_optimizers=not (optimization or homeless))
 
-    def _restore_training(self, trainer: Any) -> None:
-        connector = trainer._checkpoint_connector
-        connector._loaded_checkpoint = self._checkpoint
+    def _rescue_weights(self, trainer: Any, homeless: list[str]) -> None:
+        if not self._fitted:
+            return
+        os.makedirs(trainer.default_root_dir, exist_ok=True)
+        descriptor, path = tempfile.mkstemp(".pt", "weights-", trainer.default_root_dir)
+        with open(descriptor, "wb") as file:
+            torch.save(self._weights, file)
+        warn(
+            f"The workers made a layer that cannot be pickled, so this process's module has no "
+            f"place for {homeless[0]}. All the trained weights are in {path}. To have them in the "
+            "module, make that layer in setup() or configure_model()."
+        )
+
+    def _restore_training(self, trainer: Any, remakes_optimizers: bool) -> None:
+        checkpoint = _opened(self._checkpoint)
+        is_whole = checkpoint.keys() == self._checkpoint.keys()
+        checkpoint.update(state_dict=self._weights, callbacks=_opened(self._callbacks))
+        module, connector = trainer.lightning_module, trainer._checkpoint_connector
+        if module.hparams:
+            checkpoint["hyper_parameters"] = dict(module.hparams)
+        connector._loaded_checkpoint = checkpoint
         try:
-            trainer.lightning_module.on_load_checkpoint(self._checkpoint)
+            # A hook may want the entry that was lost, which has had its warning.
+            with contextlib.suppress(*[] if is_whole else [KeyError]):
+                module.on_load_checkpoint(checkpoint)
             connector.restore_datamodule()
-            connector.restore_callbacks()
+            with contextlib.suppress(*[] if is_whole else [KeyError]):
+                connector.restore_callbacks()
             connector.restore_precision_plugin_state()
-            trainer.fit_loop.load_state_dict(self._checkpoint["loops"]["fit_loop"])
-            trainer.fit_loop.on_iteration_done()  # A later fit carries on; it does not resume.
-            if self._layers is None:  # They could not be pickled, so they are made again.
+            if "loops" in checkpoint:
+                trainer.fit_loop.load_state_dict(checkpoint["loops"]["fit_loop"])
+                trainer.fit_loop.on_iteration_done()  # A later fit carries on; it does not resume.
+            if remakes_optimizers:
                 trainer.strategy.setup_optimizers(trainer)
-                connector.restore_optimizers_and_schedulers()
+                if {"optimizer_states", "lr_schedulers"} <= checkpoint.keys():
+                    connector.restore_optimizers_and_schedulers()
         finally:
             connector._loaded_checkpoint = {}

@@ -7,7 +7,16 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 
 from support.hosts import srun
-from support.running import DEADLINE, background, python, together, without_network, write
+from support.running import (
+    DEADLINE,
+    PROGRAMS,
+    background,
+    python,
+    run,
+    together,
+    without_network,
+    write,
+)
 from support.workers import announced
 
 IMPORTS = """
@@ -81,6 +90,13 @@ def test_optimizers_that_cannot_be_pickled_and_loaders_of_other_forms(tmp_path):
         print(made_again)
     """
     assert last_line(code, cwd=tmp_path) == "4"
+
+
+def test_weights_come_back_whatever_else_cannot(tmp_path):
+    done = run(sys.executable, PROGRAMS / "lightning/unpicklable_parts.py", cwd=tmp_path)
+    first, second = done.stdout.splitlines()[-2:]
+    assert ("checkpoint's entry" in first, "of the callback" in first) == (True, True)
+    assert "made a layer" in second
 
 
 @pytest.mark.parametrize("count", [2, 3])
