@@ -10,7 +10,7 @@ from pjrt_bridge import native
 from pjrt_bridge._launcher.caller.settings import Settings
 from pjrt_bridge._launcher.wire.messages import Job
 from pjrt_bridge._launcher.wire.parcel import Parcel
-from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
+from pjrt_bridge._values import EnvironmentChanges, LaunchPlan, Selection
 
 if TYPE_CHECKING:
     from pjrt_bridge.native import _Devices
@@ -60,6 +60,22 @@ def plan_launch(
     for warning in plan.warnings:
         warn(warning)
     return plan
+
+
+def plain_plan(process_count: int) -> LaunchPlan:
+    """For processes that are given no device and no variable."""
+    return LaunchPlan(
+        selection=Selection("", (), process_count, 1),
+        joins=False,
+        first_process_index=0,
+        host_index=0,
+        host_count=1,
+        import_environment={},
+        shared_environment={},
+        worker_environments=[{} for _ in range(process_count)],
+        unsafe_imports=[],
+        warnings=[],
+    )
 
 
 def choices(plan: LaunchPlan) -> frozenset[str]:

@@ -214,6 +214,8 @@ class Supervisor:
         self._control.hang_up()
         if self.running:  # Their pipes may be what has used up this process's descriptors.
             discard_until_end(self._control, None)
+        for local_rank in self.running if self._assignment.on_exit else ():
+            self._assignment.on_exit(local_rank, -signal.SIGKILL)  # type: ignore[misc]
         while not self.running and self._control in self._channels:
             self._pump(_LONGEST_SLEEP)  # Their orphans may still write.
         self._output.drain()
