@@ -6,6 +6,7 @@ import dataclasses
 import json
 
 import pjrt_bridge as pb
+from pjrt_bridge._cli.table import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +35,7 @@ def execute(arguments: argparse.Namespace) -> int:
         (name, str(found.device_count), chips_text(found) or "-", found.plugin or "-")
         for name, found in accelerators.items()
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(rows)
     notes = [
         f"{name}: {found.problem} {found.hint or ''}".rstrip()
         for name, found in accelerators.items()

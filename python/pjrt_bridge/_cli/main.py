@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 
 import pjrt_bridge as pb
-from pjrt_bridge._cli import devices, doctor, run
+from pjrt_bridge._cli import devices, doctor, ps, run
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,7 +21,7 @@ def _parser() -> argparse.ArgumentParser:
         "--cmake-dir", action="store_true", help="print where find_package finds the C++ core"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, module in (("devices", devices), ("doctor", doctor), ("run", run)):
+    for name, module in (("devices", devices), ("doctor", doctor), ("run", run), ("ps", ps)):
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -41,7 +41,7 @@ def main() -> int:
         print(Path(pb.native.__file__).parent / "lib" / "cmake" / "pjrt_bridge")
         return 0
     if "execute" not in arguments:
-        parser.error("name a command: devices, doctor or run")
+        parser.error("name a command: devices, doctor, run or ps")
     warnings.showwarning = _show_warning
     if sys.stdout is not None:
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -1,18 +1,25 @@
 """Run a script, a module or a program once per process of a launch."""
 
 import argparse
+import dataclasses
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
+from pjrt_bridge._cli import torchrun_flags
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
 from pjrt_bridge._launcher.caller import join, preloading
-from pjrt_bridge._launcher.caller.planning import Assignment, plan_launch
+from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
 from pjrt_bridge._launcher.caller.settings import Preload, Settings
 from pjrt_bridge._launcher.caller.spawn import run_to_end
 from pjrt_bridge._launcher.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
+from pjrt_bridge._values import LaunchPlan
+
+# Variables that place a worker and choose no device. Frameworks set and remove these as they go.
+_COUNTS = re.compile("RANK|WORLD_SIZE|^ROLE_|^TORCH|^PJRT_BRIDGE_")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,16 +29,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--accelerator",
         metavar="A",
-        default="auto",
         help="auto, cpu, gpu, cuda, rocm, tpu or a vendor's name",
     )
-    add("--devices", metavar="D", default="auto", help="auto, all, a count, or indices such as 2,0")
+    add("--devices", metavar="D", help="auto, all, a count, or indices such as 2,0")
     add("--timeout", metavar="S", help="end the launch after S seconds, showing every stack")
     add(
         "--grace-period",
         metavar="S",
-        default=Settings.grace_period,
-        help="seconds from SIGTERM to SIGKILL when a worker fails (default: %(default)s)",
+        help=f"seconds from SIGTERM to SIGKILL when a worker fails ({Settings.grace_period:g})",
+    )
+    add(
+        "--max-restarts", "--max_restarts", metavar="N", help="start again after a failure, N times"
     )
     add(
         "--preload",
@@ -39,47 +47,82 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         help="modules to import once for all workers, or `none` for fresh interpreters",
     )
-    add("--log-dir", metavar="DIR", help="also append each rank's output to DIR/rank-N.log")
+    add(
+        "--log-dir",
+        "--log_dir",
+        metavar="DIR",
+        help="also append each rank's output to DIR/rank-N.log",
+    )
     add("--tag-output", action="store_true", help="begin each line of output with its rank")
     # Flags, not options, so that everything after the target is the target's.
     kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("-m", dest="is_module", action="store_true", help="the target is a module")
+    kind.add_argument("-m", "--module", action="store_true", help="the target is a module")
     kind.add_argument("--exec", dest="is_program", action="store_true", help="it is a program")
+    torchrun_flags.add_arguments(parser)
     add("command", nargs=argparse.REMAINDER, metavar="target [args]", help="what to run")
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    torchrun_flags.complete(arguments)
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not argv:
         raise InvalidArgumentError(
             "There is nothing to run.", "Name a script, `-m module` or `--exec program`."
         )
-    settings = Settings.checked(
-        arguments.timeout,
-        arguments.grace_period,
-        None,
-        arguments.log_dir,
-        arguments.tag_output,
-        _preload(arguments.preload),
-        0,
+    is_program = arguments.is_program or (arguments.no_python and not arguments.run_path)
+    if is_program and arguments.module:
+        raise InvalidArgumentError("The target cannot be both a module and a program.")
+    job = _program(argv) if is_program else _script(argv, arguments.module)
+    if torchrun_flags.needs_torchrun(arguments):
+        torchrun_flags.hand_over(arguments)
+    torchrun_flags.choose_devices(arguments)
+    settings = _settings(arguments)
+    accelerator, devices = (
+        "auto" if each is None else each for each in (arguments.accelerator, arguments.devices)
     )
-    job = _program(argv) if arguments.is_program else _script(argv, arguments.is_module)
-    plan = plan_launch(
-        "run", arguments.accelerator, arguments.devices, arguments.nprocs, None, settings
-    )
+    plan = plan_launch("run", accelerator, devices, arguments.nprocs, None, settings)
     if plan.joins:
         with join.environment(plan, settings):
             if isinstance(job, ProgramJob):
                 execute_program(job.path, argv)
             execute_program(sys.executable, [sys.executable, *["-m"] * job.is_module, *argv])
+    torchrun_flags.add_variables(arguments, plan)
     if isinstance(job, ProgramJob):
         run_to_end(Assignment(job, plan, settings))
         return 0
+    job.choices = _choices(plan, accelerator, devices)
     # As Python itself would, put the script's directory first, in place of this command's.
     directory = os.getcwd() if job.is_module else str(Path(argv[0]).resolve().parent)
     sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = [directory]
     run_to_end(Assignment(job, plan, settings, _usual_preloads(job, directory)))
     return 0
+
+
+def _settings(arguments: argparse.Namespace) -> Settings:
+    shows = torchrun_flags.choose_output(arguments)
+    settings = Settings.checked(
+        arguments.timeout,
+        arguments.grace_period or arguments.shutdown_timeout or Settings.grace_period,
+        torchrun_flags.take_place(arguments),
+        arguments.log_dir,
+        arguments.tag_output,
+        _preload(arguments.preload),
+        arguments.max_restarts or 0,
+    )
+    return dataclasses.replace(settings, shows=shows)
+
+
+def _choices(plan: LaunchPlan, accelerator: str, devices: str) -> frozenset[str]:
+    """What the script may not change. It may narrow what the command line left open, as many
+    written for torchrun do with their rank.
+    """
+    is_cpu = plan.selection.accelerator == "cpu"
+    names_accelerator = accelerator.strip().lower() != "auto"
+    if devices.strip().lower() not in ("auto", "all", "-1"):
+        return frozenset(name for name in choices(plan) if not _COUNTS.search(name))
+    if is_cpu and names_accelerator:
+        return frozenset(plan.import_environment)
+    return frozenset(["PJRT_DEVICE"] if is_cpu or names_accelerator else [])
 
 
 def _preload(names: list[str] | None) -> Preload:

@@ -63,10 +63,12 @@ def launches() -> list[dict[str, Any]]:
     return sorted(found, key=lambda description: description["started"])
 
 
-def templates() -> list[int]:
-    found = []
+def templates() -> dict[int, str]:
+    """By pid, what its title says of it."""
+    found = {}
     for pid in _own_processes():
         with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"pjrt-bridge\0template\0"):
-                found.append(pid)
+            title = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
+            if title[:2] == ["pjrt-bridge", "template"]:
+                found[pid] = " ".join(filter(None, title[2:]))
     return found
