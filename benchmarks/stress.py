@@ -7,6 +7,7 @@ Only processes that this script started are signalled.
 import argparse
 import collections
 import contextlib
+import datetime
 import json
 import os
 import random
@@ -59,6 +60,17 @@ def work(rank: int) -> int:
     return child.pid
 
 
+def work_with_gloo(rank: int) -> None:
+    """Real DDP, whose module outlives its group."""
+    import torch
+
+    torch.distributed.init_process_group("gloo", timeout=datetime.timedelta(seconds=HANG_SECONDS))
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8))
+    for _ in range(10):
+        model(torch.ones(8)).sum().backward()
+    torch.distributed.destroy_process_group()
+
+
 def serve_as_caller() -> None:
     """Makes a launch for each line of input, and prints how it ended."""
     del sys.modules["__main__"].__file__  # Workers need none of this file's imports.
@@ -69,17 +81,17 @@ def serve_as_caller() -> None:
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
-    for line in sys.stdin:
+    for kind in map(str.strip, sys.stdin):
         outcome: dict[str, object] = {"end": "returned"}
         try:
             try:
                 launching = True
                 pb.spawn(
-                    work,
+                    work_with_gloo if kind == "gloo" else work,
                     nprocs=WORKERS,
                     accelerator="cpu",
                     grace_period=1,
-                    preload=json.loads(line),
+                    preload="torch" if kind == "gloo" else kind == "fork",
                 )
             finally:
                 launching = False
@@ -100,7 +112,7 @@ class Trial:
         self._random = generator
         self._caller: subprocess.Popen[bytes] | None = None
 
-    def _launch(self, preload: bool) -> subprocess.Popen[bytes]:
+    def _launch(self, kind: str) -> subprocess.Popen[bytes]:
         if self._caller is None:
             self._caller = subprocess.Popen(
                 [sys.executable, __file__, "--caller"],
@@ -110,10 +122,10 @@ class Trial:
                 stderr=subprocess.DEVNULL,
                 bufsize=0,
             )
-            self._launch(True)  # Untouched, so that the signal does not find it still importing.
+            self._launch(kind)  # Untouched, so that the signal does not find it still importing.
             self._outcome()
         assert self._caller and self._caller.stdin
-        self._caller.stdin.write(b"%s\n" % json.dumps(preload).encode())
+        self._caller.stdin.write(b"%s\n" % kind.encode())
         return self._caller
 
     def _outcome(self) -> dict[str, Any]:
@@ -131,11 +143,10 @@ class Trial:
             generation = [p for p in psutil.process_iter(["ppid"]) if p.info["ppid"] in parents]
         return roles
 
-    def run(self) -> tuple[str, str, list[str]]:
+    def run(self, kind: str) -> tuple[str, str, list[str]]:
         """The role that was signalled, how the launch ended, and what went wrong."""
-        preload = self._random.random() < 0.9
-        caller = self._launch(preload)
-        time.sleep(self._random.uniform(0, 0.12 if preload else 0.5))
+        caller = self._launch(kind)
+        time.sleep(self._random.uniform(0, 0.12 if kind == "fork" else 0.4))
         roles = self._roles(caller.pid)
         role = self._random.choice([*roles, *["worker"] * 2 * ("worker" in roles)])
         victim, number = self._random.choice(roles[role]), self._random.choice(SIGNALS)
@@ -191,6 +202,7 @@ class Trial:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=1000)
+    parser.add_argument("--gloo", type=float, default=0.1, help="the share that runs real DDP")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--caller", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -201,7 +213,11 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as directory:
         trial = Trial(Path(directory), random.Random(options.seed))
         try:
-            results = [trial.run() for _ in range(options.launches)]
+            with_gloo = round(options.launches * options.gloo)
+            kinds = ["fork" if n % 10 else "fresh" for n in range(options.launches - with_gloo)]
+            results = [trial.run(kind) for kind in kinds]
+            trial.end_caller()  # The gloo launches come together, so that they share a template.
+            results += [trial.run("gloo") for _ in range(with_gloo)]
         finally:
             trial.end_caller()
     faults = collections.Counter(fault for _, _, found in results for fault in found)
