@@ -39,4 +39,7 @@ def test_code_blocks(page, tmp_path):
 def test_links(page):
     for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
         headings = re.findall(r"(?m)^#+ (.*)", (page.parent / (target or page.name)).read_text())
-        assert anchor in ["", *(heading.lower().replace(" ", "-") for heading in headings)]
+        assert anchor in [
+            "",
+            *(re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings),
+        ]

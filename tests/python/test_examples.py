@@ -26,3 +26,8 @@ def test_the_demo():
 )
 def test_examples(command, last_line):
     assert run(*command, cwd=EXAMPLES).stdout.splitlines()[-1] == last_line
+
+
+@pytest.mark.parametrize("name", ["resume.py", "sweep.py", "find_hang.py", "test_shards.py"])
+def test_the_manual_shows_the_recipe_that_it_runs(name):
+    assert f"# {name}\n{(EXAMPLES / name).read_text()}```" in (ROOT / "docs/recipes.md").read_text()
