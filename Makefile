@@ -33,7 +33,7 @@ test-quick: install $(VENV)/.group-test
 
 test-cpp: $(VENV)/.group-build $(VENV)/.group-test
 	$(call cpp_tests,asan,address$(comma)undefined)
-	$(call cpp_tests,tsan,thread,-R concurrency)
+	$(call cpp_tests,tsan,thread,-R 'concurrency|exchange')
 
 test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu
 	$(BIN)/python $(PYTEST) $(PYTEST_ARGS)

@@ -4,7 +4,7 @@ add_library(fake_plugin MODULE fake_plugin/fake_plugin.cc)
 target_include_directories(fake_plugin SYSTEM PRIVATE ${PJRT_INCLUDE_DIR})
 
 # A program a topic, since each process has one runtime.
-foreach(topic status discovery runtime concurrency)
+foreach(topic status discovery runtime concurrency exchange)
   add_executable(${topic}_test cpp/${topic}_test.cc)
   target_link_libraries(${topic}_test PRIVATE core Boost::unit_test_framework Threads::Threads)
   target_compile_definitions(${topic}_test PRIVATE

@@ -16,6 +16,7 @@ using namespace py::literals;
 
 void BindDiscovery(py::module_& module);
 void BindReplication(py::module_& module);
+void BindExchange(py::module_& module);
 void BindClient(py::module_& module);
 void BindExecutable(py::module_& module);
 void BindRuntime(py::module_& module);

@@ -77,6 +77,10 @@ void BindLauncher(py::module_& module) {
     internal::ProcessShare share = OwnShare();
     return py::make_tuple(share.accelerator, share.devices, ToDict(share.environment));
   });
+  module.def("_joins", [] { return !internal::OwnsHost(Unwrap(CurrentPlacement())); });
+  module.def("_hosts_are_guessed", [] {
+    return internal::HostsAreGuessed(Unwrap(CurrentPlacement()), Host::Current({}));
+  });
   module.def("_rendezvous",
              [] { return ToDict(Unwrap(internal::CurrentRendezvous(Host::Current()))); });
   module.def(

@@ -50,6 +50,7 @@ PYBIND11_MODULE(native, module) {
   module.attr("__version__") = PJRT_BRIDGE_VERSION;
   BindDiscovery(module);
   BindReplication(module);
+  BindExchange(module);
   BindClient(module);
   BindRuntime(module);
   BindLauncher(module);

@@ -12,7 +12,11 @@ std::shared_ptr<Client> Init(py::handle accelerator, py::handle devices, py::han
   if (!plugin.is_none()) request.plugin = FromText(plugin, "plugin");
   request.options = ToOptions(options);
   request.distributed = distributed;
-  if (!store.is_none()) request.store = AdaptStore(store);
+  auto chosen = py::reinterpret_borrow<py::object>(store);
+  if (distributed && store.is_none()) {
+    chosen = py::module_::import("pjrt_bridge._exchanges.stores").attr("usual")();
+  }
+  if (!chosen.is_none()) request.store = AdaptStore(chosen);
   return InitializeFromPython(std::move(request));
 }
 

@@ -15,6 +15,8 @@ inline constexpr char kOuterPrefix[] = "PJRT_BRIDGE_OUTER_";
 inline constexpr char kDriverNodes[] = "PJRT_BRIDGE_DRIVER_NODES";
 // The name that the outer launcher gives the job, if any.
 inline constexpr char kJobName[] = "PJRT_BRIDGE_JOB";
+// Across hosts: which of its caller's launches this is. See Card in job/exchange/meeting.h.
+inline constexpr char kLaunchIdentity[] = "PJRT_BRIDGE_LAUNCH_ID";
 // A directory private to the launch on this host.
 inline constexpr char kLaunchDirectory[] = "PJRT_BRIDGE_LAUNCH_DIR";
 

@@ -119,6 +119,8 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
   Overwrite(shared, JobVariables(job));
   shared[kLaunchKind] = kind;
   shared[kJobName] = job.host_count > 1 ? std::optional(launcher.JobName(host)) : std::nullopt;
+  // A command makes one launch. A caller that may make more replaces this.
+  shared[kLaunchIdentity] = job.host_count > 1 ? std::optional("0 " + kind) : std::nullopt;
   Overwrite(shared, RecordOuterLaunchers(host));
   if (!host.Variable("OMP_NUM_THREADS")) {
     shared["OMP_NUM_THREADS"] = StrCat(std::max(1, UsableCores(host) / selection.process_count));
@@ -147,7 +149,7 @@ StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Plac
                               const Host& host, const AcceleratorRegistry& registry) {
   // Where the variables leave this host's processes to a guess, the caller knows better.
   int stated = request.process_count.value_or(0);
-  if (LauncherOf(outer).GuessesHosts(host) && host.Variable("LOCAL_RANK") &&
+  if (HostsAreGuessed(outer, host) && host.Variable("LOCAL_RANK") &&
       stated > outer.local_process_index && outer.process_count % stated == 0) {
     outer.local_process_count = stated;
     outer.host_count = outer.process_count / stated;
@@ -196,6 +198,10 @@ StatusOr<TaskShare> GivenShare(const Accelerator& accelerator, const Placement& 
 bool OwnsHost(const Placement& outer) {
   return LauncherOf(outer).allows_fan_out() && outer.local_process_count == 1 &&
          outer.host_count == outer.process_count;
+}
+
+bool HostsAreGuessed(const Placement& outer, const Host& host) {
+  return LauncherOf(outer).GuessesHosts(host);
 }
 
 StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Placement& outer,

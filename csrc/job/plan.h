@@ -28,7 +28,10 @@ StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
                                 const AcceleratorRegistry& registry);
 
 // Whether `outer` started exactly one task on each host, which may then use the whole host.
-bool OwnsHost(const Placement& outer);
+PJRT_BRIDGE_API bool OwnsHost(const Placement& outer);
+
+// Whether `outer` has a local count and a host count that no variable states.
+PJRT_BRIDGE_API bool HostsAreGuessed(const Placement& outer, const Host& host);
 
 // The devices of a task that shares its host with others of `outer`, and its accelerator's
 // variables.

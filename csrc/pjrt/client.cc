@@ -62,7 +62,8 @@ ClientState::~ClientState() {
 }
 
 StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
-                                                          const Options& options, StoreView store,
+                                                          const Options& options,
+                                                          std::shared_ptr<KeyValueStore> store,
                                                           CompilerTraits compiler) {
   auto client = std::make_shared<ClientState>();
   client->plugin = &plugin;
@@ -72,7 +73,7 @@ StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
   PJRT_ARGS(PJRT_Client_Create, create);
   create.create_options = values.data();
   create.num_options = values.size();
-  if (client->store.store != nullptr) AttachStore(client->store, create);
+  if (client->store != nullptr) AttachStore(*client->store, create);
   {
     QuietLogs quiet;
     PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(plugin.api(), PJRT_Client_Create, create));

@@ -19,12 +19,6 @@ struct DeviceState {
   Options attributes;
 };
 
-// One client's part of a store.
-struct StoreView {
-  std::shared_ptr<KeyValueStore> store;
-  std::string prefix;
-};
-
 // A Device points at one of `devices` and owns the whole ClientState.
 struct ClientState {
   ~ClientState();
@@ -32,7 +26,7 @@ struct ClientState {
 
   const Plugin* plugin = nullptr;
   PJRT_Client* raw = nullptr;
-  StoreView store;
+  std::shared_ptr<KeyValueStore> store;
   CompilerTraits compiler;
   std::string platform;
   std::string platform_version;
@@ -51,17 +45,18 @@ struct ExecutableState {
   size_t output_count = 0;
 };
 
-// `store.store` may be null.
+// `store` may be null.
 StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
-                                                          const Options& options, StoreView store,
+                                                          const Options& options,
+                                                          std::shared_ptr<KeyValueStore> store,
                                                           CompilerTraits compiler);
 
 // Every device of the client, or only this process's, in the plugin's order.
 std::vector<Device> DevicesOf(const std::shared_ptr<const ClientState>& client,
                               bool only_addressable);
 
-// Points the callbacks in `args` at `view`, which must outlive the client.
-void AttachStore(const StoreView& view, PJRT_Client_Create_Args& args);
+// Points the callbacks in `args` at `store`, which must outlive the client.
+void AttachStore(KeyValueStore& store, PJRT_Client_Create_Args& args);
 
 StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
                                     std::string_view program, const std::vector<Device>& devices);

@@ -10,13 +10,13 @@ namespace {
 constexpr std::chrono::milliseconds kLongestWait = std::chrono::minutes(10);
 
 template <typename Args>
-const StoreView& ViewOf(const Args* args) {
-  return *static_cast<const StoreView*>(args->user_arg);
+KeyValueStore& StoreOf(const Args* args) {
+  return *static_cast<KeyValueStore*>(args->user_arg);
 }
 
 template <typename Args>
 std::string KeyOf(const Args* args) {
-  return ViewOf(args).prefix + std::string(args->key, args->key_size);
+  return std::string(args->key, args->key_size);
 }
 
 template <typename Args>
@@ -39,29 +39,28 @@ PJRT_Error* Answer(Args* args, const std::string& value) {
 
 PJRT_Error* Get(PJRT_KeyValueGetCallback_Args* args) {
   std::chrono::milliseconds asked(args->timeout_in_ms);
-  StatusOr<std::string> value = ViewOf(args).store->Get(
+  StatusOr<std::string> value = StoreOf(args).Get(
       KeyOf(args), asked.count() < 0 ? kLongestWait : std::min(asked, kLongestWait));
   return value.ok() ? Answer(args, *value) : Report(args, value.status());
 }
 
 PJRT_Error* TryGet(PJRT_KeyValueTryGetCallback_Args* args) {
-  StatusOr<std::optional<std::string>> value = ViewOf(args).store->TryGet(KeyOf(args));
+  StatusOr<std::optional<std::string>> value = StoreOf(args).TryGet(KeyOf(args));
   if (!value.ok()) return Report(args, value.status());
   return *value ? Answer(args, **value) : Report(args, NotFoundError("The key is not set."));
 }
 
 PJRT_Error* Put(PJRT_KeyValuePutCallback_Args* args) {
-  return Report(args, ViewOf(args).store->Put(KeyOf(args), {args->value, args->value_size}));
+  return Report(args, StoreOf(args).Put(KeyOf(args), {args->value, args->value_size}));
 }
 
 }  // namespace
 
-void AttachStore(const StoreView& view, PJRT_Client_Create_Args& args) {
+void AttachStore(KeyValueStore& store, PJRT_Client_Create_Args& args) {
   args.kv_get_callback = Get;
   args.kv_try_get_callback = TryGet;
   args.kv_put_callback = Put;
-  args.kv_get_user_arg = args.kv_try_get_user_arg = args.kv_put_user_arg =
-      const_cast<StoreView*>(&view);
+  args.kv_get_user_arg = args.kv_try_get_user_arg = args.kv_put_user_arg = &store;
 }
 
 }  // namespace pjrt_bridge::internal

@@ -8,6 +8,7 @@
 #include "job/outer_launcher.h"
 #include "job/plan.h"
 #include "runtime/counts.h"
+#include "runtime/exchange_support.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -35,18 +36,12 @@ Status PlanStore(const InitOptions& options, const Placement& placement, ClientP
   }
   plan.request.process_index = placement.process_index;
   plan.request.process_count = placement.process_count;
-  plan.store = options.store;
-  if (plan.store != nullptr || placement.process_count == 1) return OkStatus();
-  std::optional<std::string> directory = plan.host.Variable(kLaunchDirectory);
-  if (!directory || placement.source != "pjrt-bridge" || placement.host_count > 1) {
-    return InvalidArgumentError(
-        StrCat("distributed=True needs a store: only our own launcher on one host supplies one, ",
-               "and this job is ", placement.source, "'s, on ",
-               Counted(placement.host_count, "host"), "."),
-        "Pass store=, such as pjrt_bridge.integrations.torch.TorchStore over a TCPStore. TPU "
-        "workers form one client without distributed=True.");
+  std::shared_ptr<KeyValueStore> store = options.store;
+  if (store == nullptr && placement.process_count == 1) return OkStatus();
+  if (store == nullptr) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(store, OwnStore("distributed=True", placement, plan.host));
   }
-  plan.store = MakeDirectoryStore(*directory + "/store");
+  plan.store = std::make_shared<ClientStore>(store, placement, plan.host);
   return OkStatus();
 }
 

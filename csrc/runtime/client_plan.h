@@ -1,6 +1,7 @@
 #pragma once
 
 #include "discovery/request.h"
+#include "job/exchange/client_store.h"
 #include "pjrt_bridge/runtime.h"
 
 // Deciding what client to make, which touches no plugin and takes no lock, and then making it.
@@ -25,14 +26,14 @@ struct ClientPlan {
   bool exact = false;
   int available = 0;    // The number of devices that "all" means.
   bool counted = true;  // False if that number is no forecast, so that the plugin may differ.
-  std::shared_ptr<KeyValueStore> store = nullptr;
+  std::shared_ptr<ClientStore> store = nullptr;
   std::string detection_warning = "";
   std::vector<std::string> warnings = {};
 };
 
 StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request);
 
-// `store_prefix` keeps this client's keys from an earlier one's. May add to the plan's warnings.
-StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan, const std::string& store_prefix);
+// May add to the plan's warnings.
+StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan);
 
 }  // namespace pjrt_bridge::internal

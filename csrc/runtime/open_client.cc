@@ -82,15 +82,15 @@ StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, Cli
 
 }  // namespace
 
-StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan, const std::string& store_prefix) {
+StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan) {
   ScopedEnvironment environment(plan.setup.environment);
   for (const std::string& library : plan.setup.libraries) CanLoad(library);
   StatusOr<const Plugin*> loaded = Plugin::Load(plan.request.plugin);
   if (!loaded.ok()) return plan.accelerator->ExplainClientFailure(loaded.status());
   const Plugin* plugin = *loaded;
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckSameEnvironment(plugin, plan));
-  auto state =
-      CreateClient(*plugin, plan.setup.options, {plan.store, store_prefix}, plan.setup.compiler);
+  auto state = CreateClient(*plugin, plan.setup.options, plan.store, plan.setup.compiler);
+  if (plan.store != nullptr) PJRT_BRIDGE_RETURN_IF_ERROR(plan.store->Finish(state.ok()));
   if (!state.ok()) return Explain(plan, state.status());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Device> devices,
                                TakeWanted(DevicesOf(*state, true), plan));

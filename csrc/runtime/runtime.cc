@@ -26,7 +26,6 @@ struct LiveClient {
 struct Runtime {
   std::mutex mutex;  // Held, under a PluginClaim, while a client is made or replaced.
   std::shared_ptr<const LiveClient> live;
-  int distributed_clients = 0;  // Made so far. Every process of a job counts alike.
 };
 
 // Never destroyed: plugin threads may outlive static destructors.
@@ -75,12 +74,10 @@ Live MakeClient(const InitOptions& options, const internal::Request& request,
   bool made_here = false;
   Live live = Locked([&](Runtime& runtime) -> Live {
     if (runtime.live != nullptr) return runtime.live;
-    auto client =
-        internal::OpenClient(plan, StrCat("pjrt-bridge/", runtime.distributed_clients, "/"));
+    auto client = internal::OpenClient(plan);
     internal::NoteClientAttempt(client.status());
     if (!client.ok()) return client.status();
     made_here = true;
-    runtime.distributed_clients += options.distributed;
     runtime.live =
         std::make_shared<LiveClient>(LiveClient{*client, plan, options.distributed, site});
     internal::PublishDeviceType(type);

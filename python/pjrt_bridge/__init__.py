@@ -36,6 +36,7 @@ from pjrt_bridge.native import (
 # Importing `typing` for its flag would take longer than all the rest.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pjrt_bridge._exchanges.calls import all_gather, barrier, broadcast
     from pjrt_bridge._launcher.caller.launch import Launch
     from pjrt_bridge._launcher.caller.spawn import spawn, start
     from pjrt_bridge._launcher.worker.identity import restart_count
@@ -56,20 +57,22 @@ if TYPE_CHECKING:
         WorkerError,
     )
 else:
-    _IN_LAUNCHER = {
-        "Launch": "caller.launch",
-        "restart_count": "worker.identity",
-        "spawn": "caller.spawn",
-        "start": "caller.spawn",
+    _HOMES = {
+        "Launch": "_launcher.caller.launch",
+        "all_gather": "_exchanges.calls",
+        "barrier": "_exchanges.calls",
+        "broadcast": "_exchanges.calls",
+        "restart_count": "_launcher.worker.identity",
+        "spawn": "_launcher.caller.spawn",
+        "start": "_launcher.caller.spawn",
     }
 
     def __getattr__(name: str) -> object:
-        if name in _IN_LAUNCHER:
+        if name in _HOMES:
             import importlib
 
-            return getattr(
-                importlib.import_module(f"{__name__}._launcher.{_IN_LAUNCHER[name]}"), name
-            )
+            home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
+            return globals().setdefault(name, getattr(home, name))
         if name in __all__:
             return getattr(native, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
@@ -99,6 +102,9 @@ __all__ = [
     "UnavailableError",
     "WorkerError",
     "__version__",
+    "all_gather",
+    "barrier",
+    "broadcast",
     "device",
     "device_type",
     "devices",

@@ -151,12 +151,10 @@ def test_a_launch_that_rank_0_never_begins_meets_its_deadline(free_port):
             dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=4))
         if __name__ == "__main__":
             store = dist.TCPStore("127.0.0.1", int(os.environ["MASTER_PORT"]), is_master=True)
-            store.set("pjrt-bridge/launch", "0")
-            pb.spawn(abs)
             pb.spawn(work)
     """
     done = python(code, env=srun(1, [1, 1], "127.0.0.1", MASTER_PORT=free_port), status=1)
-    assert "Rank 0 did not begin launch 2" in done.stderr
+    assert "timed out after 4 s: rank 0 had not arrived" in done.stderr
 
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")

@@ -220,6 +220,26 @@ def test_a_missing_peer_is_a_deadline(fake_cuda):
     assert isinstance(caught.value.__cause__, pb.DeadlineExceededError)
 
 
+@pytest.mark.parametrize("failing", [0, 1])
+def test_an_init_that_fails_on_one_rank_leaves_the_next_with_fresh_keys(fake_cuda, failing):
+    def meet(rank):
+        if rank == failing:
+            with pytest.raises(pb.DeadlineExceededError):  # Before the other has come.
+                pb.init(distributed=True, options={"timeout_ms": 100})
+        pb.barrier()
+        os.environ["FAKE_PLUGIN_DEVICES"] = "1"
+        if rank == failing:
+            with pytest.raises(pb.NotFoundError):  # After they have met.
+                pb.init(distributed=True, devices=2)
+        else:
+            pb.init(distributed=True)
+            pb.shutdown()
+        del os.environ["FAKE_PLUGIN_DEVICES"]
+        return len(pb.init(distributed=True).global_devices())
+
+    assert pb.spawn(meet, nprocs=2, timeout=120) == [2, 2]
+
+
 def test_hosts_meet_through_a_torch_store(fake_cuda, free_port):
     script = PROGRAMS / "gpu/meet_through_torch.py"
     hosts = [
@@ -231,6 +251,7 @@ def test_hosts_meet_through_a_torch_store(fake_cuda, free_port):
 
 def test_distributed_needs_a_working_store(fake_cuda):
     code = """
+        sys.modules["torch"] = None
         class Broken(pb.KeyValueStore):
             def put(self, key, value): raise OSError("disk on fire")
             def try_get(self, key): return None

@@ -137,11 +137,6 @@ def test_a_steps_tasks_share_a_port_that_no_other_step_has():
     assert port(0, MASTER_PORT=1234) == "1234"
 
 
-def test_successive_launches_across_hosts_change_port_unless_it_is_inherited():
-    code = f"print(len({{pb.spawn({VARIABLES})[0][4] for _ in range(3)}}))"
-    assert [answer(code, env=srun(1, [1, 1], MASTER_PORT=port)) for port in ("", 1234)] == [3, 1]
-
-
 def test_other_tasks_join_in_place_and_leave_the_environment_as_it_was():
     code = f"""
         before = dict(os.environ)

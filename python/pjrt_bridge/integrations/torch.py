@@ -4,7 +4,6 @@ Importing this module also lets `world_size()` and the other counters trace unde
 """
 
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
@@ -13,12 +12,10 @@ import torch.distributed as dist
 
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
+from pjrt_bridge._frameworks.torch.job_store import TorchStore
 from pjrt_bridge.integrations import _rendezvous
 
 __all__ = ["TorchStore", "process_group"]
-
-
-_group_numbers = itertools.count()
 
 
 @contextlib.contextmanager
@@ -39,8 +36,7 @@ def process_group(
             torch.cuda.set_device(device)
         dist.init_process_group(
             backend,
-            # torch gives every default group the same keys, and the store outlives the group.
-            store=dist.PrefixStore(f"group-{next(_group_numbers)}", _rendezvous.job_store(timeout)),
+            store=_rendezvous.job_store(timeout),
             rank=place.process_index,
             world_size=place.process_count,
             timeout=timeout,
@@ -81,19 +77,6 @@ def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
             'Install a build of torch that is, or launch with accelerator="cpu".',
         )
     return torch.device(profile.torch_device, index), profile.torch_backend
-
-
-class TorchStore(pb.KeyValueStore):
-    """A torch store, such as a `TCPStore`, for `init(distributed=True, store=...)`."""
-
-    def __init__(self, store: dist.Store) -> None:
-        self._store = store
-
-    def put(self, key: bytes, value: bytes) -> None:
-        self._store.set(key.hex(), value)  # type: ignore[arg-type]
-
-    def try_get(self, key: bytes) -> bytes | None:
-        return self._store.get(key.hex()) if self._store.check([key.hex()]) else None
 
 
 def _traceable(name: str) -> Callable[[], int]:

@@ -6,7 +6,6 @@ In the workers torch_xla owns the device. On CPU, its collectives go through glo
 """
 
 import inspect
-import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +30,6 @@ __all__ = ["spawn"]
 T = TypeVar("T")
 
 _TIMEOUT = timedelta(minutes=30)
-_group_numbers = itertools.count()
 _setting_up = threading.Lock()
 _devices: list[str] = []  # torch_xla's names for this process's devices, once it is set up.
 
@@ -110,8 +108,7 @@ def _set_up_process() -> None:
     sys.modules["torch.distributed.rendezvous"]._rendezvous_handlers["xla"] = _meet
     if xr.device_type() == "CPU":
         _xla_group.register()
-        store = dist.PrefixStore("xm", _rendezvous.job_store(_TIMEOUT))
-        _xla_collectives.install(store, _TIMEOUT)
+        _xla_collectives.install(_rendezvous.job_store(_TIMEOUT), _TIMEOUT)
     _devices.extend(devices)
 
 
@@ -119,6 +116,4 @@ def _meet(
     url: str, timeout: timedelta = _TIMEOUT, **options: Any
 ) -> Iterator[tuple[dist.Store, int, int]]:
     """The handler of `xla://`. torch_xla's own would configure the TPU a second time."""
-    # torch gives every default group the same keys, and the store outlives the group.
-    store = dist.PrefixStore(f"xla-{next(_group_numbers)}", _rendezvous.job_store(timeout))
-    yield store, pb.global_ordinal(), pb.world_size()
+    yield _rendezvous.job_store(timeout), pb.global_ordinal(), pb.world_size()

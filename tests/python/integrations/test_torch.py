@@ -27,21 +27,6 @@ def test_replicas_match_one_process_twice_over_and_listen_only_on_loopback():
     assert answer(code) == ("gloo", "cpu", {"127.0.0.1"})
 
 
-def test_a_restarted_job_agrees_on_keys_that_no_dead_attempt_wrote():
-    code = f"""{IMPORTS}
-        from concurrent.futures import ThreadPoolExecutor
-        from datetime import timedelta
-        from pjrt_bridge.integrations._rendezvous import _agree_on_prefix
-        store = dist.HashStore()
-        def attempt():
-            with ThreadPoolExecutor(3) as pool:
-                return set(pool.map(lambda rank: _agree_on_prefix(store, rank, 3, timedelta(seconds=60)), range(3)))
-        first, second = attempt(), attempt()
-        print((len(first), len(second), first == second))
-    """
-    assert answer(code) == (1, 1, False)
-
-
 def test_a_failure_inside_the_group_is_blamed_on_its_rank():
     code = f"""{IMPORTS}
         def work(rank):

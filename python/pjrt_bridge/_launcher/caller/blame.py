@@ -14,6 +14,8 @@ from pjrt_bridge._launcher.wire.parcel import Parcel
 
 # These may mean that a peer has gone, but are too common to hold a launch up for.
 _LOST_CONNECTION = re.compile(r"(Connection\w*Error|BrokenPipeError|EOFError)\b")
+# What our own exchanges raise in the peers of a worker that has failed.
+_LOST_IN_EXCHANGE = re.compile(r"cannot finish: rank \d+ (was killed|has exited with status [1-9])")
 # Of a traceback in a message. The error's `traceback` is whole.
 _LONGEST_DETAILS = 100_000
 
@@ -52,7 +54,8 @@ class WorkerRecord:
 
     @property
     def lost_a_peer(self) -> bool:
-        return bool(self.raised and _frameworks.means_lost_peer(self.raised.summary))
+        summary = self.raised.summary if self.raised else ""
+        return bool(_LOST_IN_EXCHANGE.search(summary) or _frameworks.means_lost_peer(summary))
 
     @property
     def was_stopped(self) -> bool:

@@ -1,6 +1,5 @@
 """The port on which a job's workers meet. Nothing here listens on it."""
 
-import collections
 import contextlib
 import secrets
 import socket
@@ -11,8 +10,6 @@ from pjrt_bridge._errors import InvalidArgumentError, UnavailableError
 # Below those that Linux gives to outgoing connections, so none takes it before rank 0 binds it.
 _CANDIDATES = range(20000, 29000)
 _ATTEMPTS = 500
-
-_turns: collections.Counter[int] = collections.Counter()
 
 
 def loopback() -> str:
@@ -52,15 +49,6 @@ def reserve() -> Iterator[int]:
         f"Found no free port from {_CANDIDATES[0]} to {_CANDIDATES[-1]}.",
         'Name one, with env={"MASTER_PORT": ...}.',
     )
-
-
-def in_turn(base: int) -> str:
-    """A job's successive launches use different ports, since one host may begin the next launch
-    while rank 0 still serves the last. Every host counts alike.
-    """
-    turn = _turns[base]
-    _turns[base] += 1
-    return str(base + turn % 4 * 250)
 
 
 def check_free(text: str) -> None:

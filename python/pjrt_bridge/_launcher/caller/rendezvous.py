@@ -2,14 +2,37 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Mapping
+import os
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 
-from pjrt_bridge._frameworks.torch.stores import LAUNCH_NUMBER, served_by_torchrun
+from pjrt_bridge._frameworks.torch.stores import LAUNCH_IDENTITY, served_by_torchrun
 from pjrt_bridge._launcher.caller import ports
 from pjrt_bridge._launcher.caller.settings import Settings
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 _launch_numbers = itertools.count()
+
+
+def count_launch(fn: object, args: object) -> Callable[[LaunchPlan], EnvironmentChanges]:
+    """Call it before anything can refuse the launch. Returns what gives, for its plan, the variable
+    by which its workers know those of the same launch on other hosts.
+    """
+    number = next(_launch_numbers)
+
+    def identity(plan: LaunchPlan) -> EnvironmentChanges:
+        return {LAUNCH_IDENTITY: f"{number} {_digest(fn, args)}"} if plan.host_count > 1 else {}
+
+    return identity
+
+
+def _digest(fn: object, args: object) -> str:
+    """Alike on two hosts only for the same call. Where it differs, the number decides."""
+    try:
+        text = ascii((getattr(fn, "__qualname__", fn), args))
+    except Exception:
+        text = os.urandom(8).hex()
+    return f"{zlib.crc32(text.encode()):x}"
 
 
 @contextlib.contextmanager
@@ -19,18 +42,15 @@ def variables(
     """On one host, an address and a port that is held for the block. Across hosts the plan has
     them. Entered once for each attempt.
     """
-    number = {LAUNCH_NUMBER: str(next(_launch_numbers)) if plan.host_count > 1 else None}
     if port := plan.shared_environment.get("MASTER_PORT"):
-        if not environment.get("MASTER_PORT", "").strip():
-            port = ports.in_turn(int(port))
         if plan.host_index == 0 and not served_by_torchrun(environment):
             ports.check_free(port)
-        yield {**number, "MASTER_PORT": port}
+        yield {}
         return
     address = settings.env.get("MASTER_ADDR") or ports.loopback()
     if port := settings.env.get("MASTER_PORT"):
         ports.check_free(port)
-        yield {**number, "MASTER_ADDR": address, "MASTER_PORT": port.strip()}
+        yield {"MASTER_ADDR": address, "MASTER_PORT": port.strip()}
         return
     with ports.reserve() as free_port:
-        yield {**number, "MASTER_ADDR": address, "MASTER_PORT": str(free_port)}
+        yield {"MASTER_ADDR": address, "MASTER_PORT": str(free_port)}

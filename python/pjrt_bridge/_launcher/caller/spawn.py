@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.caller import join, planning, preloading
+from pjrt_bridge._launcher.caller import join, planning, preloading, rendezvous
 from pjrt_bridge._launcher.caller.attempts import Attempts
 from pjrt_bridge._launcher.caller.in_place import InPlace
 from pjrt_bridge._launcher.caller.launch import Launch
@@ -114,6 +114,7 @@ def prepare(
     **options: Any,
 ) -> Prepared:
     """Takes all of `spawn`'s arguments. Checks, plans and pickles, and starts nothing."""
+    identity = rendezvous.count_launch(fn, args)
     check_call(fn, args)
     settings = Settings.checked(**options)
     plan = planning.plan_launch(
@@ -121,7 +122,9 @@ def prepare(
     )
     if plan.joins:
         return functools.partial(join.call_in_place, fn, args, plan, settings)
-    return assign(fn, args, plan, settings)
+    assignment = assign(fn, args, plan, settings)
+    assignment.variables |= identity(plan)
+    return assignment
 
 
 def check_call(fn: object, args: object) -> None:

@@ -12,6 +12,7 @@ import select
 import shutil
 import signal
 
+from pjrt_bridge import native
 from pjrt_bridge._launcher import processes, stacks
 from pjrt_bridge._launcher.template import job_signals
 from pjrt_bridge._launcher.wire.channel import Channel
@@ -159,6 +160,7 @@ class Keeper:
         self._successes += exit_code == 0
         crash = stacks.last_crash(self._stack_files[local_rank])
         self._control.send(Exited(local_rank, exit_code, crash))
+        native._note_exit(self._launch.directory, local_rank, exit_code)
 
     def _signal(self, pids: list[int], number: int) -> None:
         # Only the worker: a checkpoint would fail if its data loaders died first. But a program

@@ -100,6 +100,7 @@ class _Worker:
         if isinstance(self._job, FunctionJob):
             self._run_replicas(self._load_calls(self._job))
         elif isinstance(self._job, ScriptJob):
+            native._exchange_by_process()  # It runs once, however many devices it has.
             script.run(self._job, is_first=self._order.local_rank == 0)
 
     def _rank(self) -> int:
@@ -184,6 +185,7 @@ class _Worker:
             with contextlib.closing(pickling.pack_result(result)) as parcel:
                 returned = messages.Returned(self._order.local_rank, self._rank())
                 self._reports.send(returned, parcel.descriptors)
+            native._note_return()
 
     def _guarded(self, work: Callable[[], None]) -> bool:
         """Returns whether `work` returned."""

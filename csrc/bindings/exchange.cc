@@ -1,0 +1,116 @@
+// An exchange keeps the GIL except while it blocks, so a store written in Python is called
+// directly.
+#include "pjrt_bridge/exchange.h"
+
+#include "bindings/bind.h"
+#include "job/exchange/departures.h"
+#include "runtime/exchange_support.h"
+
+namespace pjrt_bridge::python {
+namespace {
+
+struct Session {
+  std::shared_ptr<internal::Relays> relays = internal::MakeRelays();
+};
+
+// One call into the core. An exception from a signal handler or from the store ends the call, and
+// is raised again unchanged once the core has tidied up.
+class Attempt : public KeyValueStore {
+ public:
+  Attempt(py::handle store, double timeout)
+      : store_(store), patience_(internal::Patience::Seconds(timeout), [this](const auto& block) {
+          WithoutGil(std::cref(block));
+          if (PyErr_CheckSignals() != 0) raised_.emplace();
+          return !raised_;
+        }) {}
+
+  KeyValueStore* store() { return store_.is_none() ? nullptr : this; }
+  const internal::Patience& patience() const { return patience_; }
+
+  void Finish(const Status& status) const {
+    if (raised_) throw *raised_;
+    Check(status);
+  }
+
+  Status Put(const std::string& key, const std::string& value) override {
+    return Guarded<Status>([&] {
+      store_.attr("put")(py::bytes(key), py::bytes(value));
+      return OkStatus();
+    });
+  }
+
+  StatusOr<std::optional<std::string>> TryGet(const std::string& key) override {
+    return Guarded<StatusOr<std::optional<std::string>>>(
+        [&] { return store_.attr("try_get")(py::bytes(key)).cast<std::optional<std::string>>(); });
+  }
+
+ private:
+  template <typename Result, typename Work>
+  Result Guarded(Work work) {
+    try {
+      return work();
+    } catch (py::error_already_set& error) {
+      if (error.matches(py::module_::import("pjrt_bridge._errors").attr("UnavailableError"))) {
+        return UnavailableError(py::str(error.value().attr("message")),
+                                py::str(error.value().attr("hint")));
+      }
+      if (!raised_) raised_ = error;
+      return Status(StatusCode::kCancelled, "The store raised an exception.");
+    } catch (const py::cast_error&) {
+      return InvalidArgumentError("The store's try_get must return bytes or None.");
+    }
+  }
+
+  py::handle store_;
+  internal::Patience patience_;
+  std::optional<py::error_already_set> raised_;
+};
+
+py::list Exchange(int kind, int source, std::string_view value, double timeout, py::handle store,
+                  const Session* session) {
+  Attempt attempt(store, timeout);
+  StatusOr<internal::Values> values =
+      internal::Exchange(internal::ExchangeCall::Kind(kind), source, value, attempt.store(),
+                         session ? session->relays.get() : nullptr, attempt.patience());
+  attempt.Finish(values.status());
+  py::list list;
+  for (std::string& bytes : *values) list.append(py::bytes(std::exchange(bytes, {})));
+  return list;
+}
+
+py::str AgreeOnPrefix(const std::string& what, int rank, int count, py::handle store,
+                      double timeout) {
+  Attempt attempt(store, timeout);
+  StatusOr<std::string> prefix =
+      internal::AgreeOnPrefix(what, rank, count, attempt.store(), attempt.patience());
+  attempt.Finish(prefix.status());
+  return ToText(*prefix);
+}
+
+}  // namespace
+
+void BindExchange(py::module_& module) {
+  py::class_<Session>(module, "_Session");
+  module.def("_new_session", [] { return Session(); });
+  module.attr("_MAX_EXCHANGE_BYTES") = kMaxExchangeBytes;
+  module.def("_exchange", Exchange, "kind"_a, "source"_a, "value"_a, "timeout"_a, "store"_a,
+             "session"_a);
+  module.def("_agree_on_prefix", AgreeOnPrefix, "what"_a, "rank"_a, "count"_a, "store"_a,
+             "timeout"_a);
+  module.def("_refuse_length", [](size_t size) { Raise(internal::TooLongError(size)); }, "size"_a);
+  module.def("_member", [] {
+    internal::Member self = Unwrap(internal::CurrentMember());
+    return std::tuple(self.ordinal, self.position, self.count);
+  });
+  module.def("_needs_store", [] { return Unwrap(internal::NeedsStore()); });
+  module.def("_exchange_by_process", internal::ExchangeByProcess);
+  module.def("_note_return", internal::NoteReturn);
+  module.def(
+      "_note_exit",
+      [](py::handle directory, int process_index, int exit_code) {
+        internal::NoteExited(FromText(directory, "directory"), process_index, exit_code);
+      },
+      "directory"_a, "process_index"_a, "exit_code"_a);
+}
+
+}  // namespace pjrt_bridge::python

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "job/exchange/call.h"
+
+// Notes, in a launch's directory, of the replicas that will make no more calls. A note that cannot
+// be written is dropped: the wait that it would have ended then runs to its timeout.
+namespace pjrt_bridge::internal {
+
+void NoteReturned(const std::string& directory, int ordinal);
+
+// `exit_code` is negative for a signal.
+PJRT_BRIDGE_API void NoteExited(const std::string& directory, int process_index, int exit_code);
+
+// Unavailable, for the first of the `absent` members that has gone.
+Status CheckNoneGone(const std::string& directory, const std::string& what, const Member& self,
+                     const std::vector<int>& absent);
+
+}  // namespace pjrt_bridge::internal

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "job/exchange/relay.h"
+
+// The job's store, as the bindings and the client need it. No part of the public API.
+namespace pjrt_bridge::internal {
+
+// Whether the job is one of our launches on one host, which has a store of its own.
+bool HasOwnStore(const Placement& placement);
+// A KeyValueStore in that launch's directory. In any other job, an error that says that `what`
+// needs a store.
+StatusOr<std::shared_ptr<KeyValueStore>> OwnStore(const std::string& what,
+                                                  const Placement& placement, const Host& host);
+
+// Whether exchanges in this job must be given a store.
+PJRT_BRIDGE_API StatusOr<bool> NeedsStore();
+
+// From now on the process takes part in exchanges as one, however many replicas it has, and ranks
+// there are process indices. For a program that drives all its devices from one thread.
+PJRT_BRIDGE_API void ExchangeByProcess();
+
+// Tells the launch's other replicas that the calling one will make no more calls.
+PJRT_BRIDGE_API void NoteReturn();
+
+// What this process's replicas remember of one store. Thread-safe.
+class Relays;
+PJRT_BRIDGE_API std::shared_ptr<Relays> MakeRelays();
+
+// The calling replica's place among those who exchange.
+PJRT_BRIDGE_API StatusOr<Member> CurrentMember();
+
+// For a value past kMaxExchangeBytes.
+PJRT_BRIDGE_API Status TooLongError(size_t size);
+
+// The exchange behind the public functions, with no limit on the value. `store` and `relays` are
+// null for the launch's own store.
+PJRT_BRIDGE_API StatusOr<Values> Exchange(ExchangeCall::Kind kind, int source,
+                                          std::string_view value, KeyValueStore* store,
+                                          Relays* relays, const Patience& patience);
+
+// A prefix for keys, which `count` callers get alike and nobody had before. `store` may be null.
+PJRT_BRIDGE_API StatusOr<std::string> AgreeOnPrefix(const std::string& what, int rank, int count,
+                                                    KeyValueStore* store, const Patience& patience);
+
+}  // namespace pjrt_bridge::internal

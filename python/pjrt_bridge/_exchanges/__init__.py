@@ -1,0 +1,1 @@
+"""Exchanges between replicas, and the stores that carry them across hosts."""
