@@ -1,0 +1,62 @@
+"""Real JAX on CPU. It would load a libtpu that is installed, so it runs with no network."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+
+from support.running import COMMAND, ROOT, run, without_network
+
+pytestmark = pytest.mark.slow
+
+PROGRAMS = ROOT / "tests/programs/cluster"
+STEP = PROGRAMS / "jax_step.py"
+ENV = {"JAX_PLATFORMS": "cpu", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
+MPIRUN = ["mpirun", "--oversubscribe", "-n", 2, sys.executable]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+needs_mpirun = pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+
+
+@pytest.fixture(scope="module")
+def one_process(tmp_path_factory):
+    path = tmp_path_factory.mktemp("jax") / "alone.npz"
+    run(*without_network(), sys.executable, STEP, "alone", path, env=ENV)
+    return np.load(path)
+
+
+def assert_same_weights(path, one_process):
+    saved = np.load(path)
+    assert (one_process["counts"], saved["counts"]) == ("(1, 1, [0])", "(2, 4, [0, 1])")
+    for name in ("first", "second"):
+        np.testing.assert_allclose(saved[name], one_process[name], rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "style", "env"),
+    [
+        pytest.param([sys.executable], "spawn", {}, id="spawn"),
+        pytest.param([COMMAND, "run", "-n", 2], "initialize", {"JAX_NUM_CPU_DEVICES": "2"}, id="run"),
+        pytest.param(MPIRUN, "initialize", {"CPU_NUM_DEVICES": "2"}, id="mpirun", marks=needs_mpirun),
+        pytest.param(MPIRUN, "spawn", {}, id="spawn in mpirun", marks=needs_mpirun),
+        pytest.param([*TORCHRUN, "--nproc-per-node=2"], "spawn", {}, id="spawn in torchrun"),
+    ],
+)  # fmt: skip
+def test_two_processes_of_two_devices_train_as_one_does(
+    one_process, tmp_path, launcher, style, env
+):
+    run(*without_network(), *launcher, STEP, style, tmp_path / "out.npz", env=ENV | env)
+    assert_same_weights(tmp_path / "out.npz", one_process)
+
+
+def test_faults_are_explained():
+    printed = run(*without_network(), sys.executable, PROGRAMS / "jax_faults.py", env=ENV).stdout
+    expected = ["JAX owns", "KeyError: 'mine'", "returned different arrays", "made its backend"]
+    for line, words in zip(printed.splitlines(), expected, strict=True):
+        assert words in line
+
+
+def test_the_example():
+    command = [sys.executable, ROOT / "examples/jax_sharding.py"]
+    printed = run(*without_network(), *command, env=ENV).stdout
+    assert printed.splitlines()[-1] == "slope 3.00 on 4 devices in 2 processes"
