@@ -73,7 +73,8 @@ class LaunchEnvironment(SLURMEnvironment):
                 f"Lightning has devices={num_devices} and num_nodes={num_nodes}, but the launch "
                 f"has {place.local_process_count} of its {place.process_count} processes here.",
                 f"Pass devices={place.local_process_count} and num_nodes={place.host_count}, with "
-                "equal numbers on every host. To have Lightning start workers, use SpawnStrategy.",
+                "equal numbers on every host. If this task sees fewer GPUs than that, pass "
+                'devices=1 and strategy="ddp". To have Lightning start workers, use SpawnStrategy.',
             )
 
 
@@ -103,7 +104,7 @@ class _Spawning:
             (self, private.GlobalState(), fn, args),
             self.num_processes,
             accelerator="rocm" if kind == "cuda" and torch.version.hip else kind,
-            devices="auto" if kind == "cpu" else indices,
+            devices="auto" if kind == "cpu" or _sees_too_few_gpus(self) else indices,
             **self._spawn_options,
         )
 
@@ -111,7 +112,8 @@ class _Spawning:
 def _work(ordinal: int, strategy: Any, state: private.GlobalState, fn: Any, args: Any) -> Any:
     state.restore()
     strategy.cluster_environment.validate_settings(strategy.num_processes, strategy.num_nodes)
-    if strategy.parallel_devices[0].type == "cuda":  # The worker sees just those, in their order.
+    if strategy.parallel_devices[0].type == "cuda" and not _sees_too_few_gpus(strategy):
+        # The worker sees just those, in their order.
         strategy.parallel_devices = [torch.device("cuda", i) for i in range(strategy.num_processes)]
     return fn(*args)
 
@@ -127,8 +129,26 @@ class FabricSpawnStrategy(_Spawning, private.FabricLaunching, FabricDDPStrategy)
     """`Fabric(strategy=FabricSpawnStrategy()).launch(fn)` returns this host's first result."""
 
 
+def _sees_too_few_gpus(strategy: Any) -> bool:
+    """Whether a scheduler has hidden the other tasks' GPUs, as --gpus-per-task does."""
+    first = (getattr(strategy, "parallel_devices", None) or [None])[0]
+    if getattr(first, "type", None) != "cuda" or pb.local_process_count() == 1:
+        return False
+    return bool(strategy.accelerator.auto_device_count() < pb.local_process_count())
+
+
+def _list_own_gpu(strategy: Any) -> None:
+    """Lightning counts a host's processes by this list, and takes the entry at its local rank."""
+    own = torch.device("cuda", native._own_device()[1])
+    strategy.parallel_devices = [own] * pb.local_process_count()
+    strategy.cluster_environment.set_world_size(strategy.num_nodes * pb.local_process_count())
+
+
 def _check_strategy(strategy: Any, environment: object) -> None:
     """A single-device strategy never asks its environment, so each worker would train alone."""
+    is_ours = isinstance(strategy, _Spawning) or isinstance(environment, LaunchEnvironment)
+    if is_ours and _sees_too_few_gpus(strategy):
+        _list_own_gpu(strategy)
     if isinstance(strategy, _Spawning):
         return
     device_count = len(getattr(strategy, "parallel_devices", None) or [None])

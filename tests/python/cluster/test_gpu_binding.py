@@ -6,9 +6,7 @@ import sys
 import pytest
 
 from support.hosts import srun
-from support.running import ROOT, answer, python, run
-
-PROGRAMS = ROOT / "tests/programs/cluster"
+from support.running import PROGRAMS, answer, python, run
 
 
 @pytest.fixture
@@ -32,7 +30,7 @@ def bound(task, masks, binding, on_host=None):
 
 
 def take(env, *args):
-    done = run(sys.executable, PROGRAMS / "own_gpu.py", *args, env=env)
+    done = run(sys.executable, PROGRAMS / "cluster/own_gpu.py", *args, env=env)
     warned = {word for word in ("idle", "share", "NCCL") if word in done.stderr}
     return *ast.literal_eval(done.stdout), warned
 
@@ -111,3 +109,16 @@ def test_tasks_that_each_see_one_tpu_are_told_that_they_form_no_mesh(host):
     assert "each task for the whole world" in python("pb.spawn(abs)", env=env).stderr
     assert python("pb.spawn(abs)", env=env | {"TPU_PROCESS_PORT": "8477"}).stderr == ""
     assert python("pb.spawn(abs)", env=srun(1, [4])).stderr == ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "device"),
+    [
+        (bound(2, "0 1 2 3", "per_task:1"), "cuda:0"),
+        (bound(2, "01 23 01 23", "closest"), "cuda:1"),
+    ],
+)
+def test_lightning_takes_the_tasks_own_gpu_and_counts_them_all(gpus, env, device):
+    printed = run(sys.executable, PROGRAMS / "cluster/lightning_bound.py", env=env).stdout
+    assert ast.literal_eval(printed.splitlines()[-1]) == {(device, 2, 4, 4)}

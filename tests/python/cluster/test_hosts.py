@@ -7,11 +7,11 @@ import pytest
 
 from support import network
 from support.hosts import srun
-from support.running import ROOT, together
+from support.running import PROGRAMS, together
 
 pytestmark = pytest.mark.slow
 
-PROGRAM = ROOT / "tests/programs/cluster/hosts.py"
+PROGRAM = PROGRAMS / "cluster/hosts.py"
 REFUSED = 0  # As nprocs.
 
 

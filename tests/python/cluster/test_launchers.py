@@ -9,9 +9,9 @@ import pexpect
 import pytest
 
 from support.hosts import srun
-from support.running import DEADLINE, ROOT, answer, run
+from support.running import DEADLINE, PROGRAMS, answer, run
 
-WHERE = [sys.executable, str(ROOT / "tests/programs/cluster/where.py")]
+WHERE = [sys.executable, str(PROGRAMS / "cluster/where.py")]
 
 
 def variables(text):
@@ -170,7 +170,7 @@ def test_mpich_jobs_on_one_host_get_ports_of_their_own():
 @needs_mpich
 def test_mpich_inside_a_worker_of_torchrun_wins():
     code = """
-        from support.running import run
+        from support.running import PROGRAMS, run
         inner = ["mpiexec.mpich", "-n", 3, sys.executable, "-c", "import pjrt_bridge as p; assert p.world_size() == 3"]
         print(pb.spawn(lambda rank: run(*inner).returncode, nprocs=2))
     """

@@ -6,12 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from support.running import COMMAND, ROOT, run, without_network
+from support.running import COMMAND, PROGRAMS, ROOT, run, without_network
 
 pytestmark = pytest.mark.slow
 
-PROGRAMS = ROOT / "tests/programs/cluster"
-STEP = PROGRAMS / "jax_step.py"
+STEP = PROGRAMS / "cluster/jax_step.py"
 ENV = {"JAX_PLATFORMS": "cpu", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
 MPIRUN = ["mpirun", "--oversubscribe", "-n", 2, sys.executable]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
@@ -50,7 +49,9 @@ def test_two_processes_of_two_devices_train_as_one_does(
 
 
 def test_faults_are_explained():
-    printed = run(*without_network(), sys.executable, PROGRAMS / "jax_faults.py", env=ENV).stdout
+    printed = run(
+        *without_network(), sys.executable, PROGRAMS / "cluster/jax_faults.py", env=ENV
+    ).stdout
     expected = ["JAX owns", "KeyError: 'mine'", "returned different arrays", "made its backend"]
     for line, words in zip(printed.splitlines(), expected, strict=True):
         assert words in line
