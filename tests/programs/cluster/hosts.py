@@ -1,6 +1,7 @@
 """One host's part of a job that launches several times. It prints how each launch ended.
 
-Its argument is a list of launches, each a scenario, the scenario's arguments, and nprocs.
+Its argument is a list of launches, each a scenario, its label, and nprocs. With None for
+nprocs the caller runs the scenario itself.
 """
 
 import ast
@@ -65,8 +66,12 @@ def client(rank, label):
 if __name__ == "__main__":
     outcomes = []
     for scenario, label, nprocs in ast.literal_eval(sys.argv[1]):
+        work = globals()[scenario]
         try:
-            outcomes.append(pb.spawn(globals()[scenario], [label], nprocs, preload=["torch"])[0])
+            if nprocs is None:
+                outcomes.append(work(pb.global_ordinal(), label))
+            else:
+                outcomes.append(pb.spawn(work, [label], nprocs, preload=["torch"])[0])
         except pb.Error as error:
             outcomes.append(str(error.__cause__ or error))
     print(outcomes)

@@ -39,6 +39,11 @@ def test_groups_and_exchanges_follow_each_other_on_one_port():
     assert launch_on_hosts(launches, launches) == [[[6, values, 6, 6, 6, 6, values]]] * 2
 
 
+def test_callers_may_exchange_before_and_after_their_launches():
+    launches = [("gather", "a", None), ("plain_group", "", 2), ("gather", "b", 1)] * 2
+    assert launch_on_hosts(launches, launches) == [[gathered("a"), 6, gathered("b")] * 2] * 2
+
+
 def test_different_counts_are_an_error_on_both_hosts_whoever_meets():
     counts = [("gather", 2, 1), ("plain_group", 1, 2), ("managed_group", 2, 1), ("gather", 1, 1)]
     outcomes = launch_on_hosts(

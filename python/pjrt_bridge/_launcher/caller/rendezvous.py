@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 
+from pjrt_bridge._frameworks.torch import job_store
 from pjrt_bridge._frameworks.torch.stores import LAUNCH_IDENTITY, served_by_torchrun
 from pjrt_bridge._launcher.caller import ports
 from pjrt_bridge._launcher.caller.settings import Settings
@@ -43,9 +44,10 @@ def variables(
     them. Entered once for each attempt.
     """
     if port := plan.shared_environment.get("MASTER_PORT"):
-        if plan.host_index == 0 and not served_by_torchrun(environment):
+        served = job_store.for_workers()
+        if plan.host_index == 0 and not served_by_torchrun({**environment, **served}):
             ports.check_free(port)
-        yield {}
+        yield {**served}
         return
     address = settings.env.get("MASTER_ADDR") or ports.loopback()
     if port := settings.env.get("MASTER_PORT"):
