@@ -103,7 +103,7 @@ void BindExchange(py::module_& module) {
     return std::tuple(self.ordinal, self.position, self.count);
   });
   module.def("_needs_store", [] { return Unwrap(internal::NeedsStore()); });
-  module.def("_exchange_by_process", internal::ExchangeByProcess);
+  module.def("_exchange_by_process", internal::ExchangeByProcess, "on"_a = true);
   module.def("_note_return", internal::NoteReturn);
   module.def(
       "_note_exit",

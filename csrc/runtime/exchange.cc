@@ -91,7 +91,7 @@ StatusOr<bool> NeedsStore() {
   return placement.process_count * placement.devices_per_process > 1 && !HasOwnStore(placement);
 }
 
-void ExchangeByProcess() { by_process = true; }
+bool ExchangeByProcess(bool on) { return by_process.exchange(on); }
 
 void NoteReturn() {
   StatusOr<Placement> placement = CurrentPlacement();

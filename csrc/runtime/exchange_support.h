@@ -15,9 +15,10 @@ StatusOr<std::shared_ptr<KeyValueStore>> OwnStore(const std::string& what,
 // Whether exchanges in this job must be given a store.
 PJRT_BRIDGE_API StatusOr<bool> NeedsStore();
 
-// From now on the process takes part in exchanges as one, however many replicas it has, and ranks
-// there are process indices. For a program that drives all its devices from one thread.
-PJRT_BRIDGE_API void ExchangeByProcess();
+// While it is on, the process takes part in exchanges as one, however many replicas it has, and
+// ranks there are process indices. For a program that drives all its devices from one thread.
+// Returns the earlier setting.
+PJRT_BRIDGE_API bool ExchangeByProcess(bool on);
 
 // Tells the launch's other replicas that the calling one will make no more calls.
 PJRT_BRIDGE_API void NoteReturn();

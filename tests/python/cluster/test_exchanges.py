@@ -15,7 +15,7 @@ import pjrt_bridge as pb
 from programs.cluster import exchanges
 from programs.cluster.exchanges import failure
 from support.hosts import srun
-from support.running import COMMAND, answer, python, run, together
+from support.running import COMMAND, PROGRAMS, answer, python, run, together
 from support.workers import announce, await_file
 
 slow = pytest.mark.slow
@@ -125,6 +125,21 @@ def test_a_rank_may_be_several_programs_and_is_named_when_it_exits():
     )
     assert done.stdout.count("[0, 1]") == 4
     assert "rank 1 has exited with status 0" in done.stderr
+
+
+def test_a_script_with_two_devices_takes_part_as_one(host):
+    host.tpus("v3", 4)
+    printed = run(COMMAND, "run", "-n", 2, PROGRAMS / "cluster/two_replicas_each.py").stdout
+    assert printed.splitlines() == [str(([0, 1], [[0, 1, 2, 3]] * 2, [0, 1]))] * 2
+
+
+def test_a_restart_reads_nothing_that_the_last_attempt_left():
+    def work(rank):
+        if rank == 1 and pb.restart_count() == 0:
+            os._exit(3)
+        return pb.all_gather(pb.restart_count())
+
+    assert pb.spawn(work, nprocs=2, max_restarts=1, timeout=120) == [[1, 1]] * 2
 
 
 def test_ctrl_c_interrupts_a_wait(tmp_path):

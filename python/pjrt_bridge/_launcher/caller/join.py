@@ -44,9 +44,11 @@ def call_in_place(
             return [fn(native.global_ordinal(), *args)]
         before = native.placement().devices_per_process
         native._set_devices_per_process(replica_count)
+        by_process = native._exchange_by_process(False)
         try:
             return _call_on_threads(fn, args, replica_count)
         finally:
+            native._exchange_by_process(by_process)
             native._set_devices_per_process(before)
 
 
