@@ -13,6 +13,7 @@ import torch.distributed as dist
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.torch.job_store import TorchStore
+from pjrt_bridge._launcher.caller.planning import warn
 from pjrt_bridge.integrations import _rendezvous
 
 __all__ = ["TorchStore", "process_group"]
@@ -54,7 +55,7 @@ def process_group(
 
 
 def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
-    accelerator, index = native._own_device()
+    accelerator, (index, *unused), _ = native._own_devices()
     profile = native._profile(accelerator)
     if not profile.torch_device:
         raise pb.FailedPreconditionError(
@@ -70,6 +71,11 @@ def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
         )
     if profile.torch_device == "cpu":
         return torch.device("cpu"), profile.torch_backend
+    if unused and place.source != "none":
+        warn(
+            f"This task uses 1 of its host's {1 + len(unused)} GPUs, and the others are idle. To "
+            "use them all, start it with `pjrt-bridge run`, or call pjrt_bridge.spawn."
+        )
     if getattr(torch.version, profile.torch_runtime) is None:
         raise pb.FailedPreconditionError(
             f"This job runs on {accelerator} devices, but torch {torch.__version__} is not built "

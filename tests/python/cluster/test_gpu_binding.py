@@ -122,3 +122,10 @@ def test_tasks_that_each_see_one_tpu_are_told_that_they_form_no_mesh(host):
 def test_lightning_takes_the_tasks_own_gpu_and_counts_them_all(gpus, env, device):
     printed = run(sys.executable, PROGRAMS / "cluster/lightning_bound.py", env=env).stdout
     assert ast.literal_eval(printed.splitlines()[-1]) == {(device, 2, 4, 4)}
+
+
+@pytest.mark.slow
+def test_a_hosts_one_task_that_never_spawns_is_told_of_the_idle_gpus(gpus):
+    code = "from pjrt_bridge.integrations.torch import process_group; process_group().__enter__()"
+    errors = python(code, env=srun(0, [1]), status=1).stderr  # The GPUs are only files.
+    assert "uses 1 of its host's 8 GPUs" in errors
