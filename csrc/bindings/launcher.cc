@@ -1,6 +1,7 @@
 // Private functions for the launcher, the integrations and the command line.
 #include "bindings/bind.h"
 #include "discovery/holders.h"
+#include "job/rendezvous.h"
 #include "runtime/launcher_support.h"
 
 namespace pjrt_bridge::python {
@@ -81,6 +82,7 @@ void BindLauncher(py::module_& module) {
   module.def("_hosts_are_guessed", [] {
     return internal::HostsAreGuessed(Unwrap(CurrentPlacement()), Host::Current({}));
   });
+  module.def("_loopback", internal::Loopback);
   module.def("_rendezvous",
              [] { return ToDict(Unwrap(internal::CurrentRendezvous(Host::Current()))); });
   module.def(

@@ -9,7 +9,7 @@ import pexpect
 import pytest
 
 from support.hosts import srun
-from support.running import DEADLINE, PROGRAMS, answer, run
+from support.running import DEADLINE, PROGRAMS, answer, run, without_network
 
 WHERE = [sys.executable, str(PROGRAMS / "cluster/where.py")]
 
@@ -175,3 +175,16 @@ def test_mpich_inside_a_worker_of_torchrun_wins():
         print(pb.spawn(lambda rank: run(*inner).returncode, nprocs=2))
     """
     assert answer(code, env=variables("TORCHELASTIC_RUN_ID=x RANK=0 WORLD_SIZE=1")) == [0, 0]
+
+
+def test_a_join_on_a_host_with_only_ipv6_meets_on_its_loopback():
+    only_ipv6 = [
+        *without_network(),
+        "sh",
+        "-c",
+        'ip addr del 127.0.0.1/8 dev lo && exec "$@"',
+        "sh",
+    ]
+    if not shutil.which("ip"):
+        pytest.skip("iproute2 is not installed")
+    assert ast.literal_eval(run(*only_ipv6, *WHERE, env=srun(1, [2])).stdout)[1][0][3] == "::1"

@@ -12,15 +12,6 @@ _CANDIDATES = range(20000, 29000)
 _ATTEMPTS = 500
 
 
-def loopback() -> str:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", 0))
-        except OSError:
-            return "::1"
-    return "127.0.0.1"
-
-
 def _is_free(port: int) -> bool:
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

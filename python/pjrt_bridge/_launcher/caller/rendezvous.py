@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 
+from pjrt_bridge import native
 from pjrt_bridge._frameworks.torch import job_store
 from pjrt_bridge._frameworks.torch.stores import LAUNCH_IDENTITY, served_by_torchrun
 from pjrt_bridge._launcher.caller import ports
@@ -49,7 +50,7 @@ def variables(
             ports.check_free(port)
         yield {**served}
         return
-    address = settings.env.get("MASTER_ADDR") or ports.loopback()
+    address = settings.env.get("MASTER_ADDR") or native._loopback()
     if port := settings.env.get("MASTER_PORT"):
         ports.check_free(port)
         yield {"MASTER_ADDR": address, "MASTER_PORT": port.strip()}
