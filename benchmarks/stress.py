@@ -192,7 +192,9 @@ class Trial:
                         os.waitpid(process.pid, os.WNOHANG)
                     elif caller not in (process.pid, process.ppid()):
                         left.append(process.pid)
-            faults = ["survivor"] * bool(left) + ["leftover file"] * any(self._directory.iterdir())
+            # Importing torch._dynamo makes its cache there, under any launcher.
+            files = {*self._directory.iterdir()} - {*self._directory.glob("torchinductor_*")}
+            faults = ["survivor"] * bool(left) + ["leftover file"] * bool(files)
             if not faults or time.monotonic() > give_up_at:
                 processes.send_signal(left, signal.SIGKILL)
                 return faults
