@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from pathlib import Path
@@ -148,6 +149,17 @@ def memory_bytes(pid: int) -> int:
 def age_seconds(pid: int) -> float:
     now = time.clock_gettime(time.CLOCK_BOOTTIME)
     return now - int(status[19]) / os.sysconf("SC_CLK_TCK") if (status := _status(pid)) else 0
+
+
+def runnable_threads() -> dict[int, int]:
+    """This process's other threads that are not asleep, and the clock ticks that each has run."""
+    others = set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
+    statuses = {each: _status(f"self/task/{each}") for each in others}
+    return {
+        each: int(status[11]) + int(status[12])
+        for each, status in statuses.items()
+        if status[:1] in ([b"R"], [b"D"])
+    }
 
 
 def is_alive(pid: int) -> bool:

@@ -28,15 +28,11 @@ def test_ddp_matches_one_process_also_after_the_caller_made_a_client(script):
     assert run(*command).stdout == "matched\n"
 
 
-def test_destroying_the_group_never_hangs(script, preload):
-    launches, workers = (25, 8) if preload is None else (2, 4)
-    command = script(f"""
-        import torch._dynamo  # Before the group is made, which is what exposes torch's deadlock.
-        from support import training
-        if __name__ == "__main__":
-            print(sum(len(spawn(training.ddp, nprocs={workers}, timeout=90)) for _ in range({launches})))
-    """)
-    assert run(*command, timeout=800).stdout == f"{launches * workers}\n"
+def test_ending_straight_after_a_collective_never_hangs_or_aborts(preload):
+    launches, workers = (30, 8) if preload is None else (2, 3)
+    program = PROGRAMS / "torch_groups/abrupt_ends.py"
+    done = run(sys.executable, program, launches, workers, preload, timeout=800)
+    assert (done.stdout, done.stderr) == (f"{launches * workers}\n", "")
 
 
 def test_a_group_can_be_made_again_in_one_worker(script):

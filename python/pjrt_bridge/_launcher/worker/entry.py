@@ -1,5 +1,6 @@
 """A worker, from its fork to its exit."""
 
+import atexit
 import contextlib
 import functools
 import multiprocessing
@@ -91,6 +92,7 @@ class _Worker:
         self._patience: float | None = None  # For its threads and children. See `leaving.leave`.
 
     def run(self) -> NoReturn:
+        atexit.register(leaving.let_threads_settle)
         with contextlib.suppress(leaving.Interrupted):
             self._guarded(self._work)
         leaving.leave(self._exit_code, self._patience)

@@ -10,11 +10,12 @@ import threading
 import time
 from typing import NoReturn
 
-from pjrt_bridge._launcher.processes import libc
+from pjrt_bridge._launcher import processes
 
 # Breaks the main thread out of whatever it waits for.
 _INTERRUPT = signal.SIGRTMIN + 4
 _SECONDS_TO_UNWIND = 0.5
+_SECONDS_TO_SETTLE = 1
 
 _leaving = threading.Event()
 
@@ -56,6 +57,22 @@ def _wait_for_others(seconds: float) -> None:
             child.terminate()
 
 
+def let_threads_settle() -> None:
+    """An exit handler. Waits until each other thread is asleep, or is clearly at some long work.
+
+    Just after a collective, gloo's thread still has tensors to free, and needs the GIL for that.
+    If finalisation began first, Python would end that thread, and C++ would abort the process.
+    """
+    first_ticks: dict[int, int] = {}
+    give_up_at = time.monotonic() + _SECONDS_TO_SETTLE
+    while time.monotonic() < give_up_at:
+        # Reading these releases the GIL, so a thread that waits for it is seen as runnable.
+        runnable = processes.runnable_threads()
+        if all(ticks - first_ticks.setdefault(each, ticks) > 1 for each, ticks in runnable.items()):
+            return
+        time.sleep(0.001)
+
+
 def allow_interruption() -> None:
     def interrupt(number: int, frame: object) -> None:
         signal.signal(_INTERRUPT, signal.SIG_IGN)
@@ -83,4 +100,4 @@ def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    libc.fflush(None)
+    processes.libc.fflush(None)
