@@ -14,7 +14,7 @@ def usual() -> KeyValueStore | None:
     """None if the job needs none, or if there is none. The core then says so."""
     if not native._needs_store():
         return None
-    if "jax" in sys.modules and (client := _jax_client()) is not None:
+    if sys.modules.get("jax") and (client := _jax_client()) is not None:
         return _jax_store(client)
     if not torch_is_installed():
         return None
@@ -31,7 +31,7 @@ def torch_is_installed() -> bool:
 def _jax_client() -> Any:
     from pjrt_bridge._frameworks.framework import required
 
-    jax: Any = sys.modules["jax"]
+    jax: Any = importlib.import_module("jax")  # Another thread may still be importing it.
     if not jax.distributed.is_initialized():
         return None
     return required(required(required(jax._src, "distributed"), "global_state"), "client")

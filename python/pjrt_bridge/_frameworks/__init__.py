@@ -1,6 +1,7 @@
 """What the launcher must know of other libraries: a file for each. None is imported from here."""
 
 import functools
+import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -32,8 +33,9 @@ _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost
 
 def _imported() -> Iterator[tuple[Framework, Any]]:
     for framework in ALL:
-        if module := sys.modules.get(framework.package):
-            yield framework, module
+        if sys.modules.get(framework.package):
+            # This waits if another replica's thread is still importing it.
+            yield framework, importlib.import_module(framework.package)
 
 
 def after_fork() -> None:

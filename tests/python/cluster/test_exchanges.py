@@ -270,6 +270,21 @@ def test_a_second_thread_of_one_replica_is_refused(tmp_path):
     assert pb.spawn(work, nprocs=2, timeout=120) == [None, None]
 
 
+@slow
+def test_a_replica_may_return_while_another_of_its_process_imports_torch():
+    code = """
+        import time
+        def work(rank):
+            if rank == 0:
+                import torch
+            while "torch" not in sys.modules:
+                time.sleep(0.001)
+            return [rank]
+        print(pb.spawn(work, nprocs=1, devices_per_process=2, timeout=120))
+    """
+    assert answer(code) == [[0], [1]]
+
+
 def test_alone_they_return_at_once():
     value = [1]
     assert pb.barrier() is None

@@ -6,7 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from support.running import COMMAND, PROGRAMS, ROOT, run, without_network
+from support import network
+from support.hosts import srun
+from support.running import COMMAND, PROGRAMS, ROOT, run, together, without_network
 
 pytestmark = pytest.mark.slow
 
@@ -46,6 +48,20 @@ def test_two_processes_of_two_devices_train_as_one_does(
 ):
     run(*without_network(), *launcher, STEP, style, tmp_path / "out.npz", env=ENV | env)
     assert_same_weights(tmp_path / "out.npz", one_process)
+
+
+def test_hosts_that_disagree_say_so_and_then_form_one_job():
+    with network.hosts(2) as prefixes:
+        first, second = together(
+            (
+                [*prefix, sys.executable, PROGRAMS / "cluster/jax_hosts.py", 2 - index],
+                ENV | srun(index, [1, 1], network.address(0)),
+            )
+            for index, prefix in enumerate(prefixes)
+        )
+    for printed in (first, second):
+        assert "host 0 started 2 workers for a world of 4, but host 1 started 1 worker" in printed
+        assert printed.splitlines()[-1] == "[(4, [0, 1])]"
 
 
 def test_faults_are_explained():
