@@ -121,7 +121,9 @@ constexpr class : public OnePerHost {
     return names;
   }
 
-  bool Started(const Host& host) const override { return Hosts(host).size() > 1; }
+  bool Started(const Host& host) const override {
+    return host.Variable("SM_CURRENT_HOST") && Hosts(host).size() > 1;
+  }
 
   StatusOr<Placement> Place(const Host& host) const override {
     std::vector<std::string> names = Hosts(host);

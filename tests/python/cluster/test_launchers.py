@@ -60,6 +60,7 @@ ONE_OF_8 = (5, 8, 1, 4, 1, 2)
         (variables("PET_NNODES=2"), ALONE),
         (SAGEMAKER | {"SM_HOSTS": '["b"]'}, ALONE),
         (PTY_SHELL | variables("PMI_RANK=0 PMI_SIZE=8"), ALONE),
+        (SAGEMAKER | {"SM_CURRENT_HOST": ""}, ALONE),
         (PTY_SHELL | HYDRA, ("mpich", *ONE_OF_8)),
         (PTY_SHELL | srun(3, [8]), ("slurm", 3, 8, 3, 8, 0, 1)),
     ],
