@@ -195,6 +195,9 @@ std::vector<int> Meeting::Absent(KeyValueStore& store) const {
 
 Status Meeting::Await(KeyValueStore& store, const std::string& what, const Patience& patience,
                       const std::function<Status(const std::vector<int>&)>& check) {
+  // Since an earlier wait timed out, another meeting may have taken the keys.
+  posted_ = false;
+  card_.reply_to.clear();
   for (Status gone;;) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(bool met, Step(store));
     if (met) return OkStatus();

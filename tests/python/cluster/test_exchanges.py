@@ -234,13 +234,14 @@ def test_a_store_does_not_grow_and_its_old_keys_are_not_read():
 
 def test_what_a_dead_attempt_left_in_a_store_is_not_read():
     def work(rank):
+        first = Shared()
         for leaver in (0, 1):  # Each in turn begins a meeting that nobody comes to.
             if rank == leaver:
-                assert "timed out" in failure(pb.all_gather, "dead", store=Shared(), timeout=0.05)
+                assert "timed out" in failure(pb.all_gather, "dead", store=first, timeout=0.05)
             pb.barrier()
-        return pb.all_gather(rank, store=Shared())
+        return pb.all_gather(rank, store=Shared()) + pb.all_gather(rank, store=first)
 
-    assert pb.spawn(work, nprocs=1, devices_per_process=2, timeout=120) == [[0, 1]] * 2
+    assert pb.spawn(work, nprocs=1, devices_per_process=2, timeout=120) == [[0, 1, 0, 1]] * 2
 
 
 def test_a_stores_own_exception_comes_through():
