@@ -35,6 +35,16 @@ Status FileError(const char* verb, const std::string& path) {
                           "Make room in the temporary directory, or set TMPDIR to another.");
 }
 
+// A cleaner of old files may have removed the directory, and another user may have taken its name.
+Status EnsureOwn(const std::string& directory) {
+  mkdir(directory.c_str(), 0700);
+  struct stat found;
+  if (lstat(directory.c_str(), &found) != 0) return FileError("make", directory);
+  if (found.st_uid == geteuid()) return OkStatus();
+  return UnavailableError(StrCat("Another user owns the launch's directory ", directory, "."),
+                          "Set TMPDIR to a directory of your own.");
+}
+
 }  // namespace
 
 struct alignas(64) Board::Header {
@@ -53,7 +63,7 @@ size_t Board::SizeFor(int count) { return sizeof(Header) + 2 * sizeof(Slot) * co
 
 StatusOr<std::unique_ptr<Board>> Board::Open(const std::string& directory, int count) {
   std::string path = StrCat(directory, "/exchange-", count);
-  mkdir(directory.c_str(), 0700);  // In case a cleaner of old files has removed it.
+  PJRT_BRIDGE_RETURN_IF_ERROR(EnsureOwn(directory));
   int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (file < 0) return FileError("open", path);
   // Without its blocks, a write to the mapping on a full disk would be SIGBUS.
@@ -96,7 +106,7 @@ Status Board::Write(int ordinal, uint32_t round, std::string_view value) const {
     value.copy(slot.bytes, value.size());
     return OkStatus();
   }
-  mkdir(directory_.c_str(), 0700);
+  PJRT_BRIDGE_RETURN_IF_ERROR(EnsureOwn(directory_));
   std::ofstream file(PathOf(ordinal, round), std::ios::binary);
   file.write(value.data(), value.size());
   file.close();

@@ -23,8 +23,9 @@ def job_store(timeout: timedelta) -> dist.Store:
     if native._needs_store():
         store = fresh_part(of_job().twin(), position, count, timeout)
     elif count > 1:
+        directory = Path(Lasting(os.environ[VARIABLE]))
         name = Path(fresh_prefix(None, position, count, timeout)).name
-        store = dist.FileStore(str(Path(Lasting(os.environ[VARIABLE]), f"torch-{name}")), -1)
+        store = dist.FileStore(str(directory / f"torch-{name}"), -1)
     else:
         store = dist.HashStore()
     store.set_timeout(timeout)

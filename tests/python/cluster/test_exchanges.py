@@ -2,6 +2,7 @@
 
 import ast
 import os
+import shutil
 import sys
 import threading
 import time
@@ -284,6 +285,17 @@ def test_a_replica_may_return_while_another_of_its_process_imports_torch():
         print(pb.spawn(work, nprocs=1, devices_per_process=2, timeout=120))
     """
     assert answer(code) == [[0], [1]]
+
+
+def test_exchanges_go_on_after_a_cleaner_has_removed_the_launchs_directory():
+    def work(rank):
+        pb.barrier()
+        if rank == 0:
+            shutil.rmtree(os.environ["PJRT_BRIDGE_LAUNCH_DIR"])
+        pb.barrier()
+        return [len(value) for value in pb.all_gather(bytes(10_000 + rank))]
+
+    assert pb.spawn(work, nprocs=2, timeout=120) == [[10_000, 10_001]] * 2
 
 
 def test_alone_they_return_at_once():
