@@ -160,6 +160,7 @@ bool Board::IsOver(uint32_t round) const { return High(header_->state) != round;
 void Board::Sleep(uint32_t round, Patience::Seconds longest) const {
   for (Patience spin(kSpin); has_core_each_ && !spin.expired();) {
     if (IsOver(round)) return;
+    sched_yield();  // The awaited member may be on this core.
   }
   timespec limit = {0, long(longest.count() * 1e9)};
   ++header_->sleepers;

@@ -38,7 +38,7 @@ class Patience {
 
   // Sleeps between two looks at a store, for so short a time that it adds little to the wait.
   Status Pause() const {
-    Seconds pause = std::min(std::max(waited() / 4, Seconds(50e-6)), slice());
+    Seconds pause = std::min(std::max(waited() / 16, Seconds(50e-6)), slice());
     return Block([pause] { std::this_thread::sleep_for(pause); });
   }
 
