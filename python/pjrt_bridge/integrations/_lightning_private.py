@@ -87,7 +87,18 @@ class _FabricLauncher(fabric_launchers._MultiProcessingLauncher):
         )[0]
 
 
-def _first_result(call: Callable[[], Any], caller_pid: int) -> Any:
+def _unshare_modules(call: "functools.partial[Any]") -> None:
+    """Under DDP each replica steps its own copy. In shared memory, all would step the one."""
+    for module in (*call.args, *call.keywords.values()):
+        if isinstance(module, torch.nn.Module):
+            for tensor in (*module.parameters(), *module.buffers()):
+                is_dense = tensor.layout is torch.strided and not torch.nn.parameter.is_lazy(tensor)
+                if is_dense and tensor.is_cpu and tensor.is_shared():  # type: ignore[no-untyped-call]
+                    tensor.data = tensor.data.clone()
+
+
+def _first_result(call: "functools.partial[Any]", caller_pid: int) -> Any:
+    _unshare_modules(call)
     result = call()
     return result if os.getpid() == caller_pid or pb.local_ordinal() == 0 else None
 
@@ -127,8 +138,9 @@ class TrainerLaunching:
         self._launcher = _TrainerLauncher(self)
 
 
-def _run_stage(trainer: Any, call: Callable[[], Any], caller_pid: int) -> tuple[Any, Any]:
+def _run_stage(trainer: Any, call: "functools.partial[Any]", caller_pid: int) -> tuple[Any, Any]:
     """Runs fit, validate, test or predict in a worker. The host's first returns the outcome."""
+    _unshare_modules(call)
     originals = _shared_objects(trainer)
     # With such a launcher Lightning would refuse to keep predictions.
     launcher, trainer.strategy._launcher = trainer.strategy._launcher, None

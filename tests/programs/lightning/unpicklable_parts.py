@@ -50,6 +50,8 @@ def fit(model, **options):
 if __name__ == "__main__":
     fit(model := Late(), callbacks=[Locking()])
     training.check([training.weights_of(model)], 1)
+    fit(model := Model().share_memory())
+    training.check([training.weights_of(model)], 1)
     fit(OnlyInWorkers())
     (rescued,) = Path().glob("weights-*.pt")
     training.check([torch.cat([each.flatten() for each in torch.load(rescued).values()])], 1)

@@ -94,7 +94,7 @@ def test_optimizers_that_cannot_be_pickled_and_loaders_of_other_forms(tmp_path):
 
 def test_weights_come_back_whatever_else_cannot(tmp_path):
     done = run(sys.executable, PROGRAMS / "lightning/unpicklable_parts.py", cwd=tmp_path)
-    first, second = done.stdout.splitlines()[-2:]
+    first, _, second = done.stdout.splitlines()[-3:]
     assert ("checkpoint's entry" in first, "of the callback" in first) == (True, True)
     assert "made a layer" in second
 
