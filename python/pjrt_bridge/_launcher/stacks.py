@@ -24,7 +24,8 @@ INSIST = signal.SIGRTMIN + 3
 _END = b"\0"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
-_SECONDS_OF_SILENCE = 0.05  # faulthandler's own handler marks no end.
+# faulthandler's own handler marks no end. It writes the main thread last, down to `python -c`.
+_LAST_FRAME = (b'"<string>", line 1 in <module>\n', b"  ...\n")
 
 
 def new_file() -> int:
@@ -63,7 +64,6 @@ def collect(pids: Iterable[int]) -> dict[int, str]:
                 waiting[pid] = files[0], files[0].stat().st_size
     processes.send_signal(waiting, _ASK)
     started, has_insisted = time.monotonic(), False
-    heard_at: dict[int, float] = {}
     while waiting and (now := time.monotonic()) < started + _SECONDS_IN_ALL:
         if not has_insisted and now > started + _SECONDS_TO_ASK:
             silent = [pid for pid in waiting if not answers[pid]]
@@ -73,16 +73,15 @@ def collect(pids: Iterable[int]) -> dict[int, str]:
         for pid, (path, offset) in [*waiting.items()]:
             with contextlib.suppress(OSError), path.open("rb") as file:
                 file.seek(offset)
-                if (answer := file.read()) != answers[pid]:
-                    answers[pid], heard_at[pid] = answer, now
-            if _END in answers[pid] or now - heard_at.get(pid, now) > _SECONDS_OF_SILENCE:
+                answers[pid] = file.read().lstrip(_END)  # That would be an earlier answer's.
+            if _END in answers[pid] or answers[pid].endswith(_LAST_FRAME):
                 del waiting[pid]
     return {pid: _readable(answer) for pid, answer in answers.items()}
 
 
 def _readable(dump: bytes) -> str:
     """One dump, with each stack cut where the user's code begins."""
-    text = dump.lstrip(_END).partition(_END)[0].decode(errors="replace")
+    text = dump.partition(_END)[0].decode(errors="replace")
     threads = {}
     for block in re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text):
         block = re.sub(r'(?m)^  File ".*/_launcher/stacks\.py".*\n', "", block)

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import time
 
 import psutil
 
 import pjrt_bridge as pb
 from pjrt_bridge._launcher import listing
-from support.running import COMMAND, run
+from support.running import COMMAND, run, wait_until
 from support.workers import announce, announced
 
 
@@ -29,7 +30,8 @@ def test_it_shows_ranks_devices_and_stacks(host, tmp_path, monkeypatch):
     launch = pb.start(work, devices="cuda:3,cuda:0,cuda:1", timeout=120)
     try:
         pids = announced(*[tmp_path / str(rank) for rank in range(3)])
-        (found,), templates = own_launches("--stacks")
+        assert launch.pids() == pids
+        (found,), templates = own_launches()
         assert [(each["rank"], each["pid"], each["device"]) for each in found["workers"]] == [
             *zip(range(3), pids, ["cuda:3", "cuda:0", "cuda:1"], strict=True)
         ]
@@ -37,9 +39,17 @@ def test_it_shows_ranks_devices_and_stacks(host, tmp_path, monkeypatch):
             each["memory_bytes"] > 1e6 and 0 < each["age_seconds"] < 120
             for each in found["workers"]
         )
-        assert ["odd_one_out" in each["stack"] for each in found["workers"]] == [False, True, False]
-        text = run(COMMAND, "ps", "--stacks").stdout.split(f"Launch by {os.getpid()},")[1]
-        assert text.index("cuda:3") < text.index("Rank 1:") < text.index("Ranks 0, 2:")
+        wait_until(
+            lambda: (
+                [
+                    "odd_one_out" in each["stack"]
+                    for each in own_launches("--stacks")[0][0]["workers"]
+                ]
+                == [False, True, False]
+            )
+        )
+        sections = rf"(?s)Launch by {os.getpid()},.*cuda:3.*Rank 1:.*Ranks 0, 2:"
+        wait_until(lambda: re.search(sections, run(COMMAND, "ps", "--stacks").stdout))
 
         worker = psutil.Process(pids[2])
         family = [worker, *worker.parents()[:2]]

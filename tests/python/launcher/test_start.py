@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import signal
 import sys
 import threading
@@ -102,9 +103,8 @@ def test_stacks_set_the_odd_rank_apart_and_the_job_goes_on(start, tmp_path):
     os.mkfifo(tmp_path / "fifo")
     with start(work, nprocs=3) as launch:
         announced(*[tmp_path / str(rank) for rank in range(3)])
-        text = wait_until(lambda: (text := launch.stacks()).count("in work") == 2 and text)
-        assert [line for line in text.splitlines() if "Rank" in line] == ["Rank 1:", "Ranks 0, 2:"]
-        assert "_launcher" not in text
+        sections = r"(?s)Rank 1:\n.* in work\n\nRanks 0, 2:\n.* in work"
+        assert "_launcher" not in wait_until(lambda: re.fullmatch(sections, launch.stacks()))[0]
         with open(tmp_path / "fifo", "w"):
             assert launch.results() == [None] * 3
 
