@@ -113,6 +113,7 @@ def test_ctrl_c_at_any_moment_of_start_up_leaves_no_worker(tmp_path):
         try:
             timer.start()
             pb.spawn(work, nprocs=3)
+            timer.join()  # However late it is, its Ctrl-C must not reach pytest.
         except KeyboardInterrupt:
             interrupted += 1
         assert not any(is_running(int(file.name)) for file in tmp_path.iterdir())
