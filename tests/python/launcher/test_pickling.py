@@ -67,8 +67,8 @@ def test_a_package_that_has_left_the_path_travels_whole():
 
 def test_a_variable_with_two_values_in_a_worker_gets_a_warning():
     done = run(sys.executable, PROGRAMS / "by_value/two_values.py")
-    assert done.stdout == "[0.1] [(0.5, 2, 0.1)]\n"
-    assert re.findall(r"Warning: (\w+) has two values", done.stderr) == ["RATE"]
+    assert done.stdout == "[0.1] [(0.5, 6, 0.1)]\n"
+    assert re.findall(r"Warning: (\w+) has two values", done.stderr) == ["CONFIG", "RATE"]
 
 
 def square(rank):

@@ -104,7 +104,18 @@ def read_script() -> Script:
             read |= _globals_read_by(statement)
         elif not _is_guard(statement):
             at_top.update(_defined_in(statement))
-    return Script(definitions, guarded & at_top & read)
+    altered = {name for node in ast.walk(tree) if _is_guard(node) for name in _altered_in(node)}
+    return Script(definitions, (guarded | altered) & at_top & read)
+
+
+def _altered_in(block: ast.AST) -> Iterator[str]:
+    """The `config` of `config["rate"] = 1`."""
+    for node in ast.walk(block):
+        if isinstance(getattr(node, "ctx", None), ast.Store):
+            while isinstance(node, (ast.Attribute, ast.Subscript)):
+                node = node.value
+            if isinstance(node, ast.Name):
+                yield node.id
 
 
 def _is_guard(node: ast.AST) -> bool:
