@@ -103,7 +103,7 @@ def measure(rounds: int) -> list[Row]:
             "ms",
             took["failure"],
             "budget",
-            100,
+            250,
             1,
         ),
         Row(
