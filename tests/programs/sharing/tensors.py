@@ -63,4 +63,19 @@ if __name__ == "__main__":
         assert (int(back[10]), int(back[:-1].sum())) == (rank + 5, len(large) + rank + 4)
         assert private_megabytes(back) == 0
     assert int(large.sum()) == len(large)
+
+    square = torch.rand(600, 600)
+    kinds = [
+        square.t(),
+        square.bfloat16(),
+        square.to(torch.float8_e4m3fn),
+        (square * 9).to(torch.uint16),
+    ]
+    kinds += [
+        kinds[2].clone().share_memory_(),
+        torch.from_file(__file__, False, 8, dtype=torch.uint8),
+    ]
+    for sent, back in zip(kinds, pb.spawn(lambda rank: kinds)[0], strict=True):
+        assert (back.dtype, back.stride()) == (sent.dtype, sent.stride())
+        assert torch.equal(back.float(), sent.float())
     print("ok")

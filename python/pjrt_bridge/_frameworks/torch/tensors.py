@@ -18,14 +18,20 @@ class TensorReducer:
         self._journey = journey
         self._reductions = importlib.import_module("torch.multiprocessing.reductions")
         self._storages: dict[tuple[object, ...], object] = {}
+        self._memories: dict[int, _Memory] = {}  # By the storage's id, so that each travels once.
 
     def __call__(self, obj: Any) -> Any:
         torch = self._torch
         kind = type(obj)
         if kind is torch.storage.TypedStorage:
             return self._reduce_typed(obj)
+        if kind is _Memory:
+            return self._reduce_memory(obj.storage)
         if kind is torch.UntypedStorage:
-            return self._reduce_untyped(obj)
+            if self._journey.shares_all and self._is_to_share(obj):
+                return _same_as(self._memory_of(obj))
+            # Plain pickle makes it a typed one, which tensors of types such as float8 rely on.
+            return self._reduce_wrapped(obj, torch.uint8)
         # A Parameter comes back here with its data.
         is_tensor = issubclass(kind, torch.Tensor) and kind is not torch.nn.Parameter
         if self._journey.on_cpu and is_tensor and obj.device.type not in ("cpu", "meta"):
@@ -44,21 +50,27 @@ class TensorReducer:
     def _reduce_typed(self, storage: Any) -> Any:
         """torch wraps a storage anew for each view, so pickle would write it once for each."""
         memory = required(storage, "_untyped_storage")
-        if self._is_to_share(memory) or self._is_block(memory):
-            return required(self._reductions, "rebuild_typed_storage"), (memory, storage.dtype)
+        if (wrapped := self._reduce_wrapped(memory, storage.dtype)) is not NotImplemented:
+            return wrapped
         if memory.device.type == "meta" or memory.nbytes() == 0:
             return NotImplemented
         key = (memory.device, memory.data_ptr(), memory.nbytes(), storage.dtype)
         first = self._storages.setdefault(key, storage)
         return NotImplemented if first is storage else _same_as(first)
 
-    def _reduce_untyped(self, memory: Any) -> Any:
-        write_block = self._journey.write_block
+    def _reduce_wrapped(self, memory: Any, dtype: Any) -> Any:
+        if not (self._is_to_share(memory) or self._is_block(memory)):
+            return NotImplemented
+        return required(self._reductions, "rebuild_typed_storage"), (self._memory_of(memory), dtype)
+
+    def _memory_of(self, storage: Any) -> "_Memory":
+        return self._memories.setdefault(id(storage), _Memory(storage))
+
+    def _reduce_memory(self, memory: Any) -> Any:
         if self._is_to_share(memory):
             with contextlib.suppress(_PrivateMappingError):
                 return self._share(memory)
-        elif not self._is_block(memory):
-            return NotImplemented
+        write_block = self._journey.write_block
         assert write_block
         block = write_block(memory.data_ptr(), memory.nbytes(), _PAGE_OFFSET)
         return _from_block, (type(memory), block)
@@ -77,6 +89,13 @@ class TensorReducer:
         # torch has counted one reader, who uncounts itself. Here there are any number.
         memory._shared_decref()
         return _from_counted_file, (rebuild, arguments)
+
+
+class _Memory:
+    """An untyped storage that is shared or large. It arrives as one."""
+
+    def __init__(self, storage: Any) -> None:
+        self.storage = storage
 
 
 class _PrivateMappingError(Exception):
