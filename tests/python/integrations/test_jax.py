@@ -75,5 +75,6 @@ def test_faults_are_explained():
 
 def test_the_example():
     command = [sys.executable, ROOT / "examples/jax_sharding.py"]
-    printed = run(*without_network(), *command, env=ENV).stdout
-    assert printed.splitlines()[-1] == "slope 3.00 on 4 devices in 2 processes"
+    done = run(*without_network(), *command, env=ENV)
+    assert done.stdout.splitlines()[-1] == "slope 3.00 on 4 devices in 2 processes"
+    assert "Exception ignored" not in done.stderr  # From JAX's hook in the collector, at the exit.

@@ -78,6 +78,7 @@ def _set_modules_aside(own_marker: object, in_use: list[object]) -> None:
 
 def _finalize_leftovers(in_use: list[object]) -> None:
     """Leaves alone what is `in_use` by a thread, as Python does: that may hold its locks."""
+    gc.callbacks.clear()  # Their modules are gone, and Python's own last collections call none.
     gc.collect()
     made = {id(item): item for item in gc.get_objects()}
     _kept.append(made)
