@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from pjrt_bridge._errors import (
     InvalidArgumentError,
@@ -139,7 +139,7 @@ class Attempts:
                 while self._should_restart(supervisor := self._attempt()):
                     self._restart_count += 1
             except CalledOffError:
-                raise _cancelled() from None
+                return _cancelled
             return self._outcome(supervisor)
 
     def _is_hurried(self) -> bool:
@@ -265,7 +265,7 @@ class Attempts:
             results = {key: value for each in workers for key, value in each.results.items()}
             return Succeeded(_unpack_results, results)
         if attempt.called_off:
-            raise _cancelled()
+            return _cancelled
         culprit = blame.find_culprit([*attempt.failures.values()])
         # The deferred SIGTERM is about to end the caller, before it could show the error.
         self.requests.want_an_end()
@@ -278,8 +278,8 @@ class Attempts:
         return fail
 
 
-def _cancelled() -> Exception:
-    return make_error(StatusCode.CANCELLED, "The launch was stopped before it had finished.")
+def _cancelled() -> NoReturn:
+    raise make_error(StatusCode.CANCELLED, "The launch was stopped before it had finished.")
 
 
 def _unpack_results(parcels: dict[int, Parcel]) -> list[Any]:

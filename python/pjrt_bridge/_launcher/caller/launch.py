@@ -55,12 +55,7 @@ class Launch(Generic[T]):
         self._daemon = daemon  # Whether the program's exit stops it in any case.
         self._pid = os.getpid()
         self._earlier_uncaught = id(getattr(sys, "last_value", None))
-        self._thread = threading.Thread(
-            target=contextvars.copy_context().run,
-            args=[self._supervise],
-            name="pjrt-bridge launch",
-            daemon=True,
-        )
+        self._thread: threading.Thread | None = None
         # Ctrl-C can come between any two lines of the main thread, and `Event` does not survive
         # that. `_claim` goes to whoever is first: the thread, to run the work, or `stop`, to
         # abandon it. `_gate` is held until `_has_ended`, and only shortens the waits for that.
@@ -91,8 +86,11 @@ class Launch(Generic[T]):
                 return False
             if self._gate.acquire(timeout=min(left, _LONGEST_WAIT)):
                 self._gate.release()
-        if self._thread.is_alive():
-            self._thread.join(_LONGEST_WAIT)
+        # Let go of it now. Freeing a Thread runs a callback, and if the collector did that during
+        # a later launch, Python would swallow a Ctrl-C that was pending.
+        thread, self._thread = self._thread, None
+        if thread and thread.is_alive():
+            thread.join(_LONGEST_WAIT)
         return True
 
     def results(self) -> list[T]:
@@ -146,6 +144,12 @@ class Launch(Generic[T]):
             # Newest first, so before the handlers that remove what the workers may be using.
             atexit.unregister(_settle_all)
             atexit.register(_settle_all)
+            self._thread = threading.Thread(
+                target=contextvars.copy_context().run,
+                args=[self._supervise],
+                name="pjrt-bridge launch",
+                daemon=True,
+            )
             try:
                 self._thread.start()
             except RuntimeError as error:  # As in an exit handler, since Python 3.12.

@@ -33,8 +33,9 @@ class Writer:
     def __init__(self) -> None:
         self._writes: queue.SimpleQueue[tuple[Callable[[], None], int] | None] = queue.SimpleQueue()
         self._given = self._done = 0  # Bytes. Each is changed by one thread.
-        self._thread = threading.Thread(target=self._work, name="pjrt-bridge output", daemon=True)
-        self._thread.start()
+        thread = threading.Thread(target=self._work, name="pjrt-bridge output", daemon=True)
+        thread.start()
+        self._thread: threading.Thread | None = thread
 
     @property
     def backlog(self) -> int:
@@ -53,8 +54,10 @@ class Writer:
         self._writes.put(None)
 
     def wait(self, seconds: float) -> bool:
-        self._thread.join(seconds)
-        return not self._thread.is_alive()
+        if self._thread:
+            self._thread.join(seconds)
+            self._thread = self._thread if self._thread.is_alive() else None  # See `Launch.wait`.
+        return self._thread is None
 
     def _work(self) -> None:
         for write, size in iter(self._writes.get, None):
