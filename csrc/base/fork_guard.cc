@@ -10,6 +10,9 @@
 namespace pjrt_bridge::internal {
 namespace {
 
+// While claim_count is above 0, owner_pid is the process that has loaded a plugin or may hold a
+// lock around one. The pid is written before the count, and the count before the lock is taken, so
+// a child forked at any moment either sees the claim or has inherited no held lock.
 std::atomic<pid_t> owner_pid{0};
 std::atomic<int> claim_count{0};
 std::atomic<pid_t> loader_pid{getpid()};

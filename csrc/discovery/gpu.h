@@ -30,7 +30,8 @@ void AddGpuLabel(const std::string& accelerator, int index, const Chip& chip,
 // `failure` with its likely cause if this process is a forked child; nothing if it is not.
 std::optional<Status> BlameFork(const Status& failure, const std::string& runtime);
 
-// The refusal of `device`, which `masks` make another GPU than the one that the driver has.
+// The error for when `masks` say that `device` is GPU `wanted`, but the driver has GPU `taken`
+// there.
 Status MaskCameTooLate(const std::string& masks, int device, const std::string& wanted,
                        const std::string& taken);
 

@@ -29,7 +29,7 @@ PJRT_BRIDGE_API void SetPackageSource(const PackageSource* source);
 
 // Empty in a process without the Python module.
 StatusOr<std::vector<std::string>> InstalledNames();
-// `name` must be one of those.
+// `name` must be one of InstalledNames().
 StatusOr<std::shared_ptr<const Accelerator>> LoadInstalled(const std::string& name);
 
 // The entries of PJRT_NAMES_AND_LIBRARY_PATHS, "name:path,name:path", by canonical name.

@@ -7,7 +7,7 @@
 namespace pjrt_bridge {
 namespace {
 
-// "rocm" is not among them: a program may have its own accelerator of that name.
+// "rocm" is not reserved, so that a program that registers its own accelerator of that name works.
 constexpr const char* kReservedNames[] = {"gpu", "auto", "cpu", "cuda", "tpu"};
 
 }  // namespace
@@ -114,7 +114,8 @@ StatusOr<const Accelerator*> AcceleratorRegistry::LookUp(const std::string& name
                               StrCat("Use one of auto, ", Join(names, ", "), "."));
 }
 
-// The one with a usable device, or else the one whose chips are there to be explained.
+// The kind of GPU that has a usable device. If neither has, the one whose chips are present, so
+// that the caller's error explains them.
 const Accelerator* AcceleratorRegistry::GpuOf(const Host& host) const {
   const Accelerator* cuda = Newest("cuda", {Origin::kBuiltIn})->accelerator.get();
   const Accelerator* rocm = Newest("rocm", {Origin::kBuiltIn})->accelerator.get();

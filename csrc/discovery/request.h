@@ -29,10 +29,10 @@ StatusOr<Request> ParseRequest(const std::string& accelerator, const std::string
 StatusOr<Choice> Choose(const Request& request, const Host& host,
                         const AcceleratorRegistry& registry);
 
-// `warning`, a Choice's, unless it is empty or this process has just been given the same one.
+// Passes a Choice's warning through only once. Nothing if it is empty or repeats the last one.
 std::optional<std::string> IfNews(const std::string& warning, const Host& host);
 
-// That, for the choice that these arguments come to. Nothing if they come to none.
+// Chooses an accelerator for these arguments, and gives IfNews() of its warning. Nothing on error.
 PJRT_BRIDGE_API std::optional<std::string> DetectionWarning(const std::string& accelerator,
                                                             const std::string& devices,
                                                             const Host& host);

@@ -93,7 +93,7 @@ std::string CompileOptions(const std::vector<int>& device_ids) {
   std::string assignment = IntegerField(kReplicaCount, device_ids.size()) +
                            IntegerField(kComputationCount, 1) +
                            BytesField(kComputationDevices, BytesField(kDeviceIds, ids));
-  // An omitted field reads as 0, not as XLA's default.
+  // Each is written, because XLA reads an omitted field as 0 and not as its usual default.
   return BytesField(kBuildOptions,
                     IntegerField(kDeviceOrdinal, -1) + IntegerField(kReplicas, device_ids.size()) +
                         IntegerField(kPartitions, 1) + BytesField(kAssignment, assignment));

@@ -1,4 +1,5 @@
-// XLA leaves struct_size unset in callback arguments, and calls the deleter without a null test.
+// The callbacks through which a plugin uses a store. They must not read struct_size, which XLA
+// leaves unset, and must always set the deleter, which XLA calls without testing it.
 #include <cstring>
 
 #include "pjrt/state.h"

@@ -51,7 +51,7 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
                                       const Placement& placement, const Host& host) {
   const AcceleratorRegistry& registry = AcceleratorRegistry::Global();
   bool shares_host = placement.launched() && !OwnsHost(placement);
-  // Under another launcher nobody has shared out virtual devices: each task makes its own.
+  // Only our launcher divides virtual devices among processes. Under another, each makes its own.
   bool makes_own = choice.accelerator->has_virtual_devices() && !IsOurs(placement);
   if (request.devices.kind != DeviceRequest::Kind::kAuto || !shares_host || makes_own) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
@@ -67,8 +67,8 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
   environment.erase(kWorkerShare);
   plan.shared_environment.erase(kDetectedDevice);
   environment.merge(plan.shared_environment);
-  // The import environment is left out. A mask in it keeps the first devices in their places, and
-  // another library may have read the present one already.
+  // The plan's import_environment holds a narrower GPU mask, which is not applied: another library
+  // may have read the present mask already, and these devices have the same indices under both.
   return OwnDevices{share.indices, environment, plan.warnings};
 }
 
@@ -95,7 +95,7 @@ StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& reque
   plan.available = availability.device_count;
   plan.counted = !plan.accelerator->has_virtual_devices() && !availability.count_is_assumed;
   PJRT_BRIDGE_RETURN_IF_ERROR(PlanStore(options, placement, plan));
-  // A worker's launcher has looked already, and its peers may have the nodes open.
+  // In a launch the launcher has made this check, and by now our own peers may hold the nodes.
   if (!placement.launched()) {
     PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotHeld(plan.host, *plan.accelerator, own.indices));
   }

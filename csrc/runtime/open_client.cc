@@ -10,7 +10,7 @@
 namespace pjrt_bridge::internal {
 namespace {
 
-// The one place where the core edits the environment: libtpu can be told nothing in any other way.
+// The one place where the core edits the environment, because libtpu takes its chips only from it.
 class ScopedEnvironment {
  public:
   explicit ScopedEnvironment(const EnvironmentChanges& changes) {

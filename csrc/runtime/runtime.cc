@@ -48,7 +48,7 @@ auto Locked(Work work) -> decltype(work(TheRuntime())) {
 
 using Live = StatusOr<std::shared_ptr<const LiveClient>>;
 
-// Empty if the live client serves the request.
+// What the request asks for that the live client lacks, for a message. Empty if it serves.
 std::string Difference(const LiveClient& live, const InitOptions& options,
                        const internal::Request& request) {
   const internal::ClientPlan& plan = live.plan;
