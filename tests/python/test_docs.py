@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.running import ROOT, run
+from support.running import ROOT, run, without_network
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNNABLE = [page for page in PAGES if re.search("(?m)^```(python|sh)$", page.read_text())]
@@ -24,7 +24,8 @@ def test_code_blocks(page, tmp_path):
         )
         file.write_text(code)
         if language == "python":
-            printed = run(sys.executable, file, cwd=tmp_path, env=env).stdout
+            prefix = without_network() if "import jax" in code else []  # It may load libtpu.
+            printed = run(*prefix, sys.executable, file, cwd=tmp_path, env=env).stdout
         elif language == "sh":
             compared += bool(
                 run("bash", "-e", "-o", "pipefail", file, cwd=tmp_path, env=env).stdout

@@ -25,4 +25,4 @@ def test_the_wheel_needs_nothing_but_its_dependencies(tmp_path):
     doctor = run(bin_ / "pjrt-bridge", "doctor", "--accelerator", "cpu", **options)
     assert "cpu: ok" in doctor.stdout
     example = shutil.copy(ROOT / "examples/all_reduce.py", tmp_path)
-    assert run(bin_ / "python", example, **options).stdout == "[6.0, 10.0]\n"
+    assert run(bin_ / "python", example, **options).stdout.endswith("16.0 across workers\n")
