@@ -49,6 +49,10 @@ if(SKBUILD)
     LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/bindings/exports.map)
   set_target_properties(native PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS native LIBRARY DESTINATION .)
+
+  add_library(getenv_log MODULE csrc/getenv_log/getenv_log.cc)
+  target_link_options(getenv_log PRIVATE LINKER:--as-needed)
+  install(TARGETS getenv_log LIBRARY DESTINATION lib)
 endif()
 
 if(PJRT_BRIDGE_TESTS)

@@ -31,12 +31,6 @@ os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["PYTHONPATH"] = str(TESTS)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_pyfunc_call():
-    os.environ.pop("PYTEST_CURRENT_TEST", None)  # It would give every test a new template.
-    return (yield)
-
-
 @pytest.fixture(scope="session")
 def cpu_package():
     import xla_plugins.xla_cpu_pjrt  # Here, so that the `gpu` tests run without it.

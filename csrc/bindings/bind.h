@@ -23,6 +23,7 @@ void BindRuntime(py::module_& module);
 void BindLauncher(py::module_& module);
 void BindSignalRelay(py::module_& module);
 void BindWorkerExit(py::module_& module);
+void BindAudit(py::module_& module);
 
 // Sets pjrt_bridge.Error, or its subclass for the code, as Python's present exception.
 void SetError(const Status& status);

@@ -56,6 +56,7 @@ PYBIND11_MODULE(native, module) {
   BindLauncher(module);
   BindSignalRelay(module);
   BindWorkerExit(module);
+  BindAudit(module);
   module.attr("__all__") = PublicNames(module);
   module.def("__getattr__", PythonClass, "name"_a);
 }

@@ -92,16 +92,26 @@ void EndProcess(int status, void* inherited) {
   _exit(status);
 }
 
-void SkipInheritedExitHandlers() {
+std::vector<py::bytes> LoadedLibraries() {
+  std::vector<py::bytes> paths;
+  for (const dl_phdr_info& object : LoadedObjects()) paths.emplace_back(object.dlpi_name);
+  return paths;
+}
+
+// The `finalized` libraries count as the worker's own. Their destructors run their exit handlers.
+void SkipInheritedExitHandlers(const std::set<std::string>& finalized) {
   auto* inherited = new Inherited();
-  for (const dl_phdr_info& object : LoadedObjects()) inherited->insert(object.dlpi_phdr);
+  for (const dl_phdr_info& object : LoadedObjects()) {
+    if (!finalized.count(object.dlpi_name)) inherited->insert(object.dlpi_phdr);
+  }
   on_exit(EndProcess, inherited);
 }
 
 }  // namespace
 
 void BindWorkerExit(py::module_& module) {
-  module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers);
+  module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers, "finalized"_a);
+  module.def("_loaded_libraries", LoadedLibraries);
 }
 
 }  // namespace pjrt_bridge::python

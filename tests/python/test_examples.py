@@ -17,7 +17,10 @@ def test_the_demo():
 @pytest.mark.parametrize(
     ("command", "last_line"),
     [
-        ([sys.executable, "all_reduce.py"], "worker 1: 10.0 across its devices, 16.0 across workers"),
+        (
+            [sys.executable, "all_reduce.py"],
+            "worker 1: 10.0 across its devices, 16.0 across workers",
+        ),
         ([sys.executable, "lightning_trainer.py"], "slope 3.00 after 30 steps"),
         ([sys.executable, "lightning_fabric.py"], "slope 3.00"),
         ([sys.executable, "cluster.py"], "slope 3.00 on 1 replicas"),
@@ -28,6 +31,8 @@ def test_examples(command, last_line):
     assert run(*command, cwd=EXAMPLES).stdout.splitlines()[-1] == last_line
 
 
-@pytest.mark.parametrize("name", ["resume.py", "sweep.py", "find_hang.py", "jax_export.py", "test_shards.py"])
+@pytest.mark.parametrize(
+    "name", ["resume.py", "sweep.py", "find_hang.py", "jax_export.py", "test_shards.py"]
+)
 def test_the_manual_shows_the_recipe_that_it_runs(name):
     assert f"# {name}\n{(EXAMPLES / name).read_text()}```" in (ROOT / "docs/recipes.md").read_text()

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from pjrt_bridge._cli import torchrun_flags
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
-from pjrt_bridge._launcher.caller import join, preloading
+from pjrt_bridge._launcher.caller import join
 from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
-from pjrt_bridge._launcher.caller.settings import Preload, Settings
+from pjrt_bridge._launcher.caller.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.caller.spawn import run_to_end
 from pjrt_bridge._launcher.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
@@ -46,6 +46,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="M",
         action="append",
         help="modules to import once for all workers, or `none` for fresh interpreters",
+    )
+    add(
+        "--keep-warm",
+        metavar="S",
+        help="keep the preloaded libraries for S seconds, for later commands (0 lets them go)",
     )
     add(
         "--log-dir",
@@ -94,7 +99,7 @@ def execute(arguments: argparse.Namespace) -> int:
     # As Python itself would, put the script's directory first, in place of this command's.
     directory = os.getcwd() if job.is_module else str(Path(argv[0]).resolve().parent)
     sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = [directory]
-    run_to_end(Assignment(job, plan, settings, _usual_preloads(job, directory)))
+    run_to_end(Assignment(job, plan, settings))
     return 0
 
 
@@ -109,7 +114,9 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         _preload(arguments.preload),
         arguments.max_restarts or 0,
     )
-    return dataclasses.replace(settings, shows=shows)
+    given = arguments.keep_warm
+    keep_warm = None if given is None else seconds("--keep-warm", given, allow_zero=True)
+    return dataclasses.replace(settings, shows=shows, keep_warm=keep_warm)
 
 
 def _choices(plan: LaunchPlan, accelerator: str, devices: str) -> frozenset[str]:
@@ -144,9 +151,3 @@ def _script(argv: list[str], is_module: bool) -> ScriptJob:
     raise NotFoundError(
         f"There is no script {argv[0]}.", "For a module use -m, and for a program --exec."
     )
-
-
-def _usual_preloads(job: ScriptJob, directory: str) -> tuple[str, ...]:
-    if not job.is_module:
-        return preloading.known_at_top_of([Path(job.argv[0])], directory)
-    return preloading.known_at_top_of(preloading.files_run_by(job.argv[0]), directory)

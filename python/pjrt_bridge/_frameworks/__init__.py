@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pjrt_bridge._frameworks import (
+    generators,
+    hugging_face,
     import_hook,
+    jax,
     lightning,
     numpy,
     testing,
@@ -23,11 +26,17 @@ ALL = (
     torch.FRAMEWORK,
     torch_xla.FRAMEWORK,
     *lightning.FRAMEWORKS,
+    *hugging_face.FRAMEWORKS,
+    *jax.FRAMEWORKS,
     *testing.FRAMEWORKS,
 )
 
 HELPERS = tuple(name for framework in ALL for name in framework.helpers)
 
+HARMLESS_READS = {module: names for each in ALL for module, names in each.harmless_reads.items()}
+SCANS = {module: prefix for each in ALL for module, prefix in each.scans.items()}
+
+_PACKAGES = {framework.package for framework in ALL}
 _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
 
 
@@ -40,6 +49,7 @@ def _imported() -> Iterator[tuple[Framework, Any]]:
 
 def after_fork() -> None:
     thread_pools.resize()
+    generators.reseed()
     for framework, module in _imported():
         if framework.after_fork:
             framework.after_fork(module)
@@ -56,7 +66,7 @@ def reducers(journey: Journey) -> list[Reducer]:
 
 
 def describes(module_name: str) -> bool:
-    return any(module_name.partition(".")[0] == framework.package for framework in ALL)
+    return module_name.partition(".")[0] in _PACKAGES
 
 
 def preparations() -> list[Callable[[], None]]:

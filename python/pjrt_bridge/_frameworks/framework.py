@@ -10,6 +10,9 @@ from pjrt_bridge._errors import FailedPreconditionError
 Reducer = Callable[[Any], Any]
 
 
+# Stand for the working directory and the command line, where variables' names are listed.
+DIRECTORY, ARGUMENTS = "=directory", "=arguments"
+
 # Memory smaller than this is not worth a block.
 SMALLEST_BLOCK = 256 << 10
 
@@ -32,11 +35,15 @@ class Framework:
     """A hook is given the library's top module, and is called only if the process imported it."""
 
     package: str
-    # What the template imports for a job that uses the library. None of it may start a thread or
-    # open a driver.
-    preloads: tuple[str, ...] = ()
-    # Whether importing it reads the rank, so that every fork would believe that it is rank 0.
-    reads_rank: bool = False
+    # What the template also imports for a job that imports it.
+    companions: tuple[str, ...] = ()
+    # Whether a job is taken to use it just because the caller has imported it.
+    is_assumed: bool = False
+    # By the name of one of its modules, the variables that importing that module reads, and that
+    # `after_fork` reads again or that have no lasting effect. DIRECTORY is the working directory.
+    harmless_reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # By the name of a module that goes through all variables, the prefix that it looks for.
+    scans: dict[str, str] = field(default_factory=dict)
     # Redoes in a fork what a fresh import would have done for that process alone.
     after_fork: Callable[[Any], None] | None = None
     # At a fork's exit, lets go of what the library holds for that process. It is not torn down.

@@ -34,4 +34,4 @@ def _rebuild(block: Any, shape: tuple[int, ...], dtype: Any, order: str, writeab
     return array
 
 
-FRAMEWORK = Framework("numpy", preloads=("numpy",), after_fork=_reseed, reducer=_reducer)
+FRAMEWORK = Framework("numpy", is_assumed=True, after_fork=_reseed, reducer=_reducer)

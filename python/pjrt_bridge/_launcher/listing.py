@@ -15,6 +15,8 @@ from typing import Any
 from pjrt_bridge._launcher import processes
 
 _FILE_NAME = "pjrt-bridge-launch"
+# Words that may follow "template" in a template's title, before the libraries that it holds.
+KEPT, IMPORTING = "kept-warm", "(importing)"
 
 
 @dataclasses.dataclass
@@ -63,12 +65,18 @@ def launches() -> list[dict[str, Any]]:
     return sorted(found, key=lambda description: description["started"])
 
 
+def title(pid: int) -> list[str]:
+    """The words of a process's command line. Empty once it has gone."""
+    with contextlib.suppress(OSError):
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0").split("\0")
+    return []
+
+
 def templates() -> dict[int, str]:
-    """By pid, what its title says of it."""
-    found = {}
-    for pid in _own_processes():
-        with contextlib.suppress(OSError):
-            title = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-            if title[:2] == ["pjrt-bridge", "template"]:
-                found[pid] = " ".join(filter(None, title[2:]))
-    return found
+    """By pid, what each says of itself in its title."""
+    titles = {pid: title(pid) for pid in _own_processes()}
+    return {
+        pid: " ".join(words[2:])
+        for pid, words in titles.items()
+        if words[:2] == ["pjrt-bridge", "template"]
+    }

@@ -25,11 +25,15 @@ _SECONDS_FOR_HELPERS = 5
 libc = ctypes.CDLL(None)
 
 
+def interpreter() -> list[str]:
+    """The command for a Python like this one."""
+    return [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
+
+
 def python_command(module: str, sys_path: list[str]) -> list[str]:
     """Runs `module.main()` in an interpreter like this one."""
     code = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
-    flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-    return [sys.executable, *flags, "-c", code, *sys_path]
+    return [*interpreter(), "-c", code, *sys_path]
 
 
 def apply_changes(
@@ -92,10 +96,6 @@ def die_with_parent(parent: int) -> None:
     libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
     if os.getppid() != parent:
         os._exit(1)
-
-
-def outlive_parent() -> None:
-    libc.prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(0))
 
 
 def _status(pid: int | str) -> list[bytes]:
@@ -166,13 +166,17 @@ def is_alive(pid: int) -> bool:
     return _status(pid)[:1] not in ([], [b"Z"])
 
 
-def descendants(spared: Iterable[int] = ()) -> list[int]:
-    """This process's descendants, without the `spared` children and theirs."""
+def is_stopped(pid: int) -> bool:
+    return _status(pid)[:1] in ([b"T"], [b"t"])
+
+
+def descendants(spared: Iterable[int] = (), of: int | None = None) -> list[int]:
+    """This process's descendants, or another's, without the `spared` children and theirs."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         if (status := _status(name)) and int(name) not in spared:
             children.setdefault(int(status[1]), []).append(int(name))
-    found = children.pop(os.getpid(), [])
+    found = children.pop(of or os.getpid(), [])
     for pid in found:
         found += children.pop(pid, [])
     return found

@@ -1,9 +1,10 @@
 """torch."""
 
+import sys
 from typing import Any
 
 from pjrt_bridge._frameworks import thread_pools
-from pjrt_bridge._frameworks.framework import Framework
+from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
 from pjrt_bridge._frameworks.torch import groups, regrouping, stores, tensors
 
 
@@ -12,6 +13,10 @@ def _after_fork(torch: Any) -> None:
     threads = thread_pools.size(thread_pools.MKL) or thread_pools.physical_cores()
     if threads != torch.get_num_threads():
         torch.set_num_threads(threads)
+    if config := sys.modules.get("torch._dynamo.config"):
+        directory = required(config, "default_debug_dir_root")()
+        if directory != config.debug_dir_root:
+            config.debug_dir_root = directory  # type: ignore[attr-defined]
 
 
 def _remedy_distributed(distributed: Any) -> None:
@@ -23,7 +28,10 @@ def _remedy_distributed(distributed: Any) -> None:
 FRAMEWORK = Framework(
     "torch",
     # The first optimizer imports torch._dynamo, which takes as long as importing torch.
-    preloads=("torch", "torch._dynamo"),
+    companions=("torch._dynamo",),
+    is_assumed=True,
+    # For the second it is only a placeholder for the path to CUTLASS.
+    harmless_reads={"torch._dynamo.config": (DIRECTORY,), "torch._inductor.config": (DIRECTORY,)},
     after_fork=_after_fork,
     reducer=tensors.TensorReducer,
     # From gloo, NCCL and torch's stores.

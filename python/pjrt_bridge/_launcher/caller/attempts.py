@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
+from pjrt_bridge import native
 from pjrt_bridge._errors import (
     InvalidArgumentError,
     StatusCode,
@@ -21,7 +22,7 @@ from pjrt_bridge._errors import (
 )
 from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
 from pjrt_bridge._frameworks.torch import torchrun
-from pjrt_bridge._launcher import directory, listing, processes, stacks
+from pjrt_bridge._launcher import confinement, directory, listing, processes, stacks
 from pjrt_bridge._launcher.caller import blame, pool, preloading, rendezvous
 from pjrt_bridge._launcher.caller.launch import Succeeded
 from pjrt_bridge._launcher.caller.output import Output
@@ -32,7 +33,7 @@ from pjrt_bridge._launcher.caller.requests import (
     Requests,
     relaying_signals,
 )
-from pjrt_bridge._launcher.caller.settings import idle_seconds
+from pjrt_bridge._launcher.caller.settings import template_lifetime
 from pjrt_bridge._launcher.caller.supervisor import Supervisor, discard_until_end
 from pjrt_bridge._launcher.caller.tracker import TrackerPipe
 from pjrt_bridge._launcher.caller.writer import say
@@ -41,7 +42,8 @@ from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     LaunchDescriptors,
     LaunchOrder,
-    ProgramJob,
+    Needs,
+    Recipe,
     is_plain,
 )
 from pjrt_bridge._launcher.wire.parcel import Parcel
@@ -77,16 +79,11 @@ class Attempts:
                 )
             self._environment = dict(os.environ)
             processes.apply_changes(self._environment, settings.env, plan.import_environment)
-            idle_seconds(self._environment)  # A bad value is our error, not the template's crash.
+            self._keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
             if settings.log_dir:
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
             self._sys_path = _absolute_sys_path()
-            self._forbidden = (*preloading.READ_THE_RANK, *plan.unsafe_imports)
-            self._fresh = settings.preload is False or isinstance(assignment.job, ProgramJob)
-            usual = assignment.usual_preloads
-            self._preloads = (
-                () if self._fresh else preloading.chosen(settings, usual, self._forbidden)
-            )
+            self._preloads = preloading.choose(assignment, self._sys_path, self._environment)
             self._surroundings = _surroundings(self._lent)
             self._tracker = TrackerPipe(self._lent)
             undo.callback(self._tracker.close)
@@ -167,10 +164,12 @@ class Attempts:
                 self._sys_path,
                 shared,
                 assignment.plan.worker_environments,
-                self._fresh,
+                self._preloads.is_fresh,
                 self._output.relayed,
                 self._output.is_by_rank,
                 patience=settings.grace_period / 2,
+                foreseen=self._preloads.foreseen,
+                until_set={name: self._environment.get(name) for name in self._preloads.foreseen},
             )
             stack.callback(shutil.rmtree, path, ignore_errors=True)  # Lest its keeper was killed.
             control, reports = self._submit(order, stack)
@@ -200,13 +199,24 @@ class Attempts:
         with rendezvous.variables(plan, settings, self._environment) as meeting_place:
             yield shared | meeting_place
 
-    def _recipe(self, order: LaunchOrder) -> pool.Recipe:
+    def _needs(self, order: LaunchOrder) -> Needs:
         # The template has nothing that differs between launches or workers, not even a stale copy.
-        varying = {*order.shared_environment, *order.worker_environments[0]}
-        environment = {k: v for k, v in self._environment.items() if k not in varying}
+        given = [order.shared_environment, *order.worker_environments]
+        environment = {**self._environment, **order.foreseen}
+        for name in {name for changes in given for name in changes} & environment.keys():
+            del environment[name]
+        set_later = (name for changes in given for name in changes if changes[name] is not None)
+        varying = frozenset({*set_later, *POOL_VARIABLES})
         environment |= dict.fromkeys(POOL_VARIABLES, "1")
-        command = processes.python_command("pjrt_bridge._launcher.template.serving", self._sys_path)
-        return pool.Recipe(command, environment, self._preloads, self._forbidden)
+        recipe = Recipe(
+            tuple(processes.interpreter()),
+            native.__file__,
+            self._preloads.named,
+            tuple(self._assignment.plan.unsafe_imports),
+            confinement.of_this_thread(),
+        )
+        forecast, path = self._preloads.forecast, self._sys_path
+        return Needs(recipe, forecast, environment, varying, path, self._argv, self._idle_seconds)
 
     def _submit(self, order: LaunchOrder, stack: contextlib.ExitStack) -> tuple[Channel, Channel]:
         """Has a keeper start the workers. Returns the channels from it and from them."""
@@ -221,7 +231,12 @@ class Attempts:
                 keepers_control, workers_reports, self._tracker.theirs, *self._surroundings
             )
             descriptors = [*given, *(call.descriptors if call else ())]
-            stack.enter_context(pool.running(self._recipe(order), order, descriptors, patience))
+            # A template that a worker left behind would be ended with that worker's launch.
+            keep_warm = self._keep_warm and not order.fresh and directory.VARIABLE not in os.environ
+            submission = pool.Submission(
+                self._needs(order), order, descriptors, patience, keep_warm
+            )
+            stack.enter_context(pool.running(submission))
             on_failure.pop_all()
         return control, reports
 

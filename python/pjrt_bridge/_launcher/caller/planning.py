@@ -23,7 +23,6 @@ class Assignment:
     job: Job
     plan: LaunchPlan
     settings: Settings
-    usual_preloads: tuple[str, ...] = ()
     call: Parcel | None = None  # A FunctionJob's function and arguments. The launch closes it.
     variables: EnvironmentChanges = field(default_factory=dict)  # For all workers, over the plan's.
     # Whether a framework in the workers will give them their ranks, which may not be the plan's.

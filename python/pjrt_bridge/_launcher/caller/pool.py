@@ -1,136 +1,44 @@
-"""The caller's side of template processes: starting, reusing, replacing and dismissing them."""
+"""Which template starts a launch: one of this process's, one that is kept warm, or a new one."""
 
 import atexit
 import contextlib
+import logging
 import os
-import resource
-import selectors
-import signal
-import subprocess
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
-from pjrt_bridge._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
-from pjrt_bridge._launcher import processes
+from pjrt_bridge import _frameworks
+from pjrt_bridge._errors import InvalidArgumentError, UnavailableError
+from pjrt_bridge._launcher import imports
 from pjrt_bridge._launcher.caller.requests import Patience
+from pjrt_bridge._launcher.caller.template import Template, too_slow
 from pjrt_bridge._launcher.caller.writer import say
-from pjrt_bridge._launcher.wire.channel import Channel
-from pjrt_bridge._launcher.wire.messages import Accepted, LaunchOrder, Refused, TemplateOrder
+from pjrt_bridge._launcher.wire import kept
+from pjrt_bridge._launcher.wire.messages import (
+    Accepted,
+    LaunchDescriptors,
+    LaunchOrder,
+    Needs,
+    Ready,
+    Unfit,
+)
 
-# Enough for a template that has ended, then one that refuses, then a killed one, then a good one.
-_ATTEMPTS = 4
-_SECONDS_TO_EXIT = 2
+# A new template fails only if it is killed, or if its interpreter cannot start.
+_NEW_TEMPLATES_TRIED = 3
+# Jobs that import different libraries each keep a template, up to this many.
+_MOST_REUSABLE = 3
 
-
-def _inherited_state() -> tuple[object, ...]:
-    """What else a child takes from the caller, and keeps if the caller changes it."""
-    status = Path("/proc/self/status").read_bytes().splitlines()
-    limits = (
-        resource.RLIMIT_NOFILE,
-        resource.RLIMIT_AS,
-        resource.RLIMIT_STACK,
-        resource.RLIMIT_CORE,
-    )
-    return (
-        [line for line in status if line.startswith((b"Umask", b"Uid", b"Gid", b"Groups"))],
-        os.sched_getaffinity(0),
-        os.getpriority(os.PRIO_PROCESS, 0),
-        [resource.getrlimit(limit) for limit in limits],
-    )
+_logger = logging.getLogger("pjrt_bridge")
 
 
 @dataclass
-class Recipe:
-    """A template serves launches for as long as their recipes are equal."""
-
-    command: list[str]
-    environment: dict[str, str]
-    preloads: tuple[str, ...]
-    forbidden: tuple[str, ...]
-    inherited: tuple[object, ...] = field(default_factory=_inherited_state)
-
-
-class _Template:
-    def __init__(self, recipe: Recipe) -> None:
-        self.recipe = recipe
-        self.launch_count = 0
-        self.ready = False
-        self.channel, theirs = Channel.pair()
-        self._printed = b""
-        with contextlib.closing(theirs):
-            # In a session of its own: the terminal's signals reach the workers through the caller.
-            self._process = subprocess.Popen(
-                recipe.command,
-                env=recipe.environment,
-                stdin=theirs.fileno(),
-                # A pipe, since Python would go on believing a file seekable in every worker.
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                bufsize=0,
-                start_new_session=True,
-            )
-        assert self._process.stdout
-        self._output = self._process.stdout
-        self.channel.send(TemplateOrder(os.getpid(), recipe.preloads, recipe.forbidden))
-
-    def submit(self, launch: LaunchOrder, descriptors: list[int], patience: Patience) -> object:
-        """Accepted, Refused, or None if the template has ended."""
-        if not self.ready:
-            self._read_output(patience)
-            answer = self._answer(patience)
-            if not isinstance(answer, Accepted):
-                return answer
-            self.ready = True
-        self.channel.send(launch, descriptors)
-        # It answers at once and then forks, so the answer is worth having even if time is up.
-        return self.channel.receive()[0] if self.channel.wait(1) else self._answer(patience)
-
-    def _answer(self, patience: Patience) -> object:
-        if not any(map(self.channel.wait, patience.slices())):
-            raise _too_slow(self.recipe)
-        return self.channel.receive()[0]
-
-    def _read_output(self, patience: Patience) -> None:
-        """Keeps the end of what the template prints, until it has something to say."""
-        with selectors.PollSelector() as selector:
-            selector.register(self._output, selectors.EVENT_READ)
-            selector.register(self.channel, selectors.EVENT_READ)
-            for seconds in patience.slices():
-                ready = [key.fileobj for key, _ in selector.select(seconds)]
-                data = self._output.read(65536) if self._output in ready else b""
-                self._printed = (self._printed + data)[-4096:]
-                if ready and not data:
-                    return
-
-    def output(self) -> str:
-        return self._printed.decode(errors="replace").strip()
-
-    def end(self) -> None:
-        """For a template that no launch is using."""
-        try:
-            self.channel.hang_up()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(_SECONDS_TO_EXIT if self.ready else 0.1)
-        finally:
-            if self._process.poll() is None:  # With whatever a hanging preload has started.
-                processes.send_signal([-self._process.pid], signal.SIGKILL)
-            self._process.wait()
-            self.forget()
-
-    def forget(self) -> None:
-        self.channel.close()
-        self._output.close()
-        self._process.returncode = self._process.returncode or 0
-
-
-def _too_slow(recipe: Recipe) -> DeadlineExceededError:
-    importing = f", while importing {', '.join(recipe.preloads)}" if recipe.preloads else ""
-    return DeadlineExceededError(
-        f"The timeout passed before any worker had started{importing}.",
-        "The timeout includes start-up: raise it.",
-    )
+class Submission:
+    needs: Needs
+    launch: LaunchOrder
+    descriptors: list[int]  # The launch's.
+    patience: Patience
+    keep_warm: bool  # Whether to use templates that are kept warm, and to leave one.
 
 
 class _Pool:
@@ -138,97 +46,131 @@ class _Pool:
         # Held while a template starts or answers, which can take seconds.
         self.submitting = threading.Lock()
         self._lock = threading.RLock()  # Guards the rest, and every launch_count.
-        self.templates: list[_Template] = []
-        self._current: _Template | None = None  # The one that the next launch may reuse.
-        self._refused: list[Recipe] = []
+        self.templates: list[Template] = []
+        self._reusable: list[Template] = []  # The private ones that the next launch may try.
+        self._said: set[tuple[int, str]] = set()
 
-    def submit(
-        self, recipe: Recipe, launch: LaunchOrder, descriptors: list[int], patience: Patience
-    ) -> _Template:
+    def submit(self, submission: Submission) -> Template:
         """The template that accepted the launch. The caller must `release` it."""
-        for _ in range(_ATTEMPTS):
-            if recipe in self._refused:
-                recipe, launch = replace(recipe, preloads=()), replace(launch, fresh=True)
-            template, answer = self._acquire(recipe), None
+        last_words = ""
+        for template, needs in self._candidates(submission):
+            answer = None
             try:
-                answer = template.submit(launch, descriptors, patience)
-                if isinstance(answer, Accepted):
-                    return template
-                output = template.output()
+                answer = self._offer(template, needs, submission)
             finally:
                 if not isinstance(answer, Accepted):
-                    self.release(template, keep=False)
-            if answer is None and not template.ready and recipe.preloads:
-                answer = Refused(f"the interpreter died. {output}".strip(" ."))
-            if isinstance(answer, Refused):
-                self._refuse(recipe, answer)
+                    self.release(template, keep=isinstance(answer, Unfit) and answer.suits_others)
+            if isinstance(answer, Accepted):
+                return template
+            if isinstance(answer, Unfit) and _logger.isEnabledFor(logging.INFO):
+                say(f"template {template.pid} is not reused: {answer.reason}.", logging.INFO)
+            last_words = template.last_words
         raise UnavailableError(
-            f"Cannot start {recipe.command[0]} for the workers. {output}".strip(),
+            f"Cannot start {needs.recipe.interpreter[0]} for the workers. {last_words}".strip(),
             "Check that it runs in the workers' environment.",
         )
 
-    def _acquire(self, recipe: Recipe) -> _Template:
-        with self._lock:
-            if self._current is None or self._current.recipe != recipe:
-                self.dismiss_idle()
-                try:
-                    self._current = _Template(recipe)
-                except OSError as error:
-                    raise UnavailableError(f"Cannot start {recipe.command[0]}: {error}") from None
-                self.templates.append(self._current)
-            self._current.launch_count += 1
-            return self._current
+    def _candidates(self, submission: Submission) -> Iterator[tuple[Template, Needs]]:
+        """Each is held for the caller, with what to ask of it."""
+        needs = submission.needs
+        addresses = kept.addresses(needs.recipe) if submission.keep_warm else ()
+        for address in addresses:
+            if found := Template.find(needs.recipe, address):
+                yield self._hold(found), replace(needs, or_retire=address == addresses[-1])
+        for template in [*self._reusable]:
+            with self._lock:
+                if template not in self._reusable:
+                    continue
+                self._hold(template)
+            if template.recipe == needs.recipe and not addresses:
+                yield template, needs
+            else:
+                self.release(template, keep=False)
+        for template in self._reusable[_MOST_REUSABLE - 1 :]:
+            self._dismiss(template)
+        for _ in range(_NEW_TEMPLATES_TRIED):
+            template = self._hold(Template.start(needs, addresses if needs.idle_seconds else ()))
+            if not template.is_kept:
+                self._reusable.append(template)
+            yield template, needs
 
-    def _refuse(self, recipe: Recipe, refusal: Refused) -> None:
-        if refusal.missing_module:
-            raise InvalidArgumentError(
-                f"Cannot preload {refusal.missing_module}: there is no such module.",
-                "Correct its name, or install it.",
-            )
-        self._refused.append(recipe)
-        say(
-            "workers start as fresh interpreters, which is slower. "
-            f"In preloading {', '.join(recipe.preloads)}, {refusal.reason}."
+    def _offer(self, template: Template, needs: Needs, submission: Submission) -> object:
+        given = LaunchDescriptors(*submission.descriptors[: len(LaunchDescriptors._fields)])
+        answer = template.get_ready(needs, given.directory, submission.patience)
+        if not isinstance(answer, Ready):
+            return answer
+        self._tell_of_omissions(answer, needs)
+        return template.launch(
+            needs, submission.launch, submission.descriptors, submission.patience
         )
 
-    def release(self, template: _Template, keep: bool) -> None:
+    def _tell_of_omissions(self, ready: Ready, needs: Needs) -> None:
+        """Only a library that the user named, or a framework, is worth a warning."""
+        named = needs.recipe.named
+        for each in ready.left_out:
+            module = each.module.replace(":", ".")
+            if each.is_missing:
+                if asked := [name for name in named or () if f"{name}.".startswith(f"{module}.")]:
+                    raise InvalidArgumentError(
+                        f"Cannot preload {asked[0]}: there is no such module.",
+                        "Correct its name, or install it.",
+                    )
+            elif (ready.pid, module) not in self._said:
+                self._said.add((ready.pid, module))
+                is_foreseen = each.module in (*needs.forecast.certain, *needs.forecast.likely)
+                is_framework = _frameworks.describes(imports.package_of(module))
+                say(
+                    f"each worker imports {module} for itself, which is slower. "
+                    f"In preloading it, {each.reason}.",
+                    logging.WARNING if named or (is_framework and is_foreseen) else logging.INFO,
+                )
+
+    def _hold(self, template: Template) -> Template:
+        with self._lock:
+            if template not in self.templates:
+                self.templates.append(template)
+            template.launch_count += 1
+            return template
+
+    def release(self, template: Template, keep: bool, and_wait: bool = False) -> None:
         with self._lock:
             template.launch_count -= 1
-            if template is self._current and not keep:
-                self._current = None
-            if template is not self._current and template.launch_count == 0:
-                self._end(template)
+            if not keep and template in self._reusable:
+                self._reusable.remove(template)
+            if template not in self._reusable and template.launch_count == 0:
+                self.templates.remove(template)
+                template.let_go(and_wait)
+
+    def _dismiss(self, template: Template) -> None:
+        with self._lock:
+            if template in self._reusable:
+                self.release(self._hold(template), keep=False)
 
     def dismiss_idle(self) -> None:
         with self._lock:
-            if self._current and self._current.launch_count == 0:
-                template, self._current = self._current, None
-                self._end(template)
-
-    def _end(self, template: _Template) -> None:
-        self.templates.remove(template)
-        template.end()
+            for template in [*self._reusable]:
+                if template.launch_count == 0:
+                    self._dismiss(template)
 
 
 _pool = _Pool()
 
 
 @contextlib.contextmanager
-def running(
-    recipe: Recipe, launch: LaunchOrder, descriptors: list[int], patience: Patience
-) -> Iterator[None]:
+def running(submission: Submission) -> Iterator[None]:
     """Has a template start the launch. One for fresh interpreters does not stay afterwards."""
-    pool = _pool
-    if not any(pool.submitting.acquire(timeout=seconds) for seconds in patience.slices()):
-        raise _too_slow(recipe)
+    pool, waits = _pool, submission.patience.slices()
+    if not any(pool.submitting.acquire(timeout=seconds) for seconds in waits):
+        raise too_slow(submission.needs)
     try:
-        template = pool.submit(recipe, launch, descriptors, patience)
+        template = pool.submit(submission)
     finally:
         pool.submitting.release()
     try:
         yield
     finally:
-        pool.release(template, keep=not launch.fresh)
+        stays = bool(submission.needs.idle_seconds)
+        pool.release(template, keep=stays and not submission.launch.fresh, and_wait=not stays)
 
 
 @atexit.register

@@ -1,86 +1,95 @@
-"""Which libraries the template imports once for all workers."""
+"""Which libraries the template should hold for a job, as far as the caller can tell."""
 
-import ast
-import importlib.machinery
+import itertools
 import sys
-from collections.abc import Container, Iterable
-from pathlib import Path
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher.caller.planning import warn
-from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.caller import sources
+from pjrt_bridge._launcher.caller.planning import Assignment, warn
+from pjrt_bridge._launcher.wire.messages import Forecast, FunctionJob, ProgramJob, ScriptJob
 
-_KNOWN = {each.package: each.preloads for each in _frameworks.ALL if each.preloads}
-READ_THE_RANK = tuple(each.package for each in _frameworks.ALL if each.reads_rank)
-
-
-def known_among(modules: Container[str]) -> tuple[str, ...]:
-    return tuple(name for name in _KNOWN if name in modules)
+_COMPANIONS = {framework.package: framework.companions for framework in _frameworks.ALL}
 
 
-def package_of(module: str) -> str:
-    return module.partition(".")[0]
+@dataclass
+class Choice:
+    is_fresh: bool = False  # Whether each worker is a new interpreter, and nothing is preloaded.
+    named: tuple[str, ...] | None = None
+    forecast: Forecast = field(default_factory=Forecast)
+    foreseen: dict[str, str] = field(default_factory=dict)  # See `LaunchOrder.foreseen`.
 
 
-def chosen(
-    settings: Settings, usual: tuple[str, ...], forbidden: tuple[str, ...]
-) -> tuple[str, ...]:
-    named = settings.preload if isinstance(settings.preload, tuple) else None
-    allowed = []
-    for module in usual if named is None else named:
-        if package_of(module) not in forbidden:
-            allowed.append(module)
-        elif named:
-            warn(f"{module} is not preloaded: here each worker must import it for itself.")
-    return with_companions(allowed)
+def choose(assignment: Assignment, sys_path: list[str], environment: dict[str, str]) -> Choice:
+    job, preload = assignment.job, assignment.settings.preload
+    if preload is False or isinstance(job, ProgramJob):
+        return Choice(is_fresh=True, named=())
+    path = imports.SearchPath(sys_path)
+    opening = sources.Opening(path, environment)
+    likely: list[str] = []
+    if isinstance(job, ScriptJob):
+        mentioned = _read_script(job, path, opening)
+    else:
+        likely, mentioned = _read_call(job, assignment, path, opening)
+    foreseen = {name: value for name, value in opening.variables.items() if name not in job.choices}
+    if isinstance(preload, tuple):
+        named = _allowed(preload, assignment.plan.unsafe_imports)
+        mentioned = {*map(imports.package_of, named)}
+        # Named modules come in their own order, which the job's first lines may confirm.
+        certain = [*itertools.takewhile(opening.certain.__contains__, named)]
+        companions = [name for module in named for name in _COMPANIONS.get(module, ())]
+        return Choice(False, named, _forecast(certain, [*named, *companions], mentioned), foreseen)
+    packages = dict.fromkeys(map(imports.package_of, [*opening.certain, *likely]))
+    likely += [name for package in packages for name in _COMPANIONS.get(package, ())]
+    return Choice(False, None, _forecast(opening.certain, likely, mentioned), foreseen)
 
 
-def with_companions(modules: Iterable[str]) -> tuple[str, ...]:
-    names = (name for module in modules for name in _KNOWN.get(module, (module,)))
-    return tuple(dict.fromkeys(names))
+def _forecast(certain: list[str], likely: list[str], mentioned: set[str]) -> Forecast:
+    packages = mentioned.union(map(imports.package_of, [*certain, *likely]))
+    return Forecast(tuple(certain), tuple(likely), frozenset(packages))
 
 
-def files_run_by(module: str) -> list[Path]:
-    """The source files that `python -m module` runs, in order, found without running any."""
-    files, search_path = [], sys.path
-    for part in [*module.split("."), "__main__"]:
-        spec = importlib.machinery.PathFinder.find_spec(part, search_path)
-        if spec is None:
-            break
-        if spec.origin:
-            files.append(Path(spec.origin))
-        # Not the spec's own locations: for a namespace package they need its parent imported.
-        search_path = [str(Path(directory, part)) for directory in search_path]
-    return files
+def _allowed(named: tuple[str, ...], forbidden: Iterable[str]) -> tuple[str, ...]:
+    refused = [module for module in named if imports.package_of(module) in forbidden]
+    for module in refused:
+        warn(f"{module} is not preloaded: here each worker must import it for itself.")
+    return tuple(module for module in named if module not in refused)
 
 
-def known_at_top_of(files: list[Path], own_directory: str) -> tuple[str, ...]:
-    """The known libraries that a program's files import before any code of its own runs.
+def _read_script(job: ScriptJob, path: imports.SearchPath, opening: sources.Opening) -> set[str]:
+    """Returns the packages that it mentions."""
+    files = [(job.argv[0], "")]
+    if job.is_module:
+        parts = [*job.argv[0].split("."), "__main__"]
+        files = [
+            (file, ".".join(parts[: index + file.endswith("__init__.py")]))
+            for index, file in enumerate(path.locate(".".join(parts)))
+        ]
+    for file, package in files:
+        opening.read_file(file, package, is_main=file == files[-1][0])
+    return sources.mentioned(path, files, [])
 
-    That code, which includes the modules in `own_directory`, may set variables that they read.
+
+def _read_call(
+    job: FunctionJob, assignment: Assignment, path: imports.SearchPath, opening: sources.Opening
+) -> tuple[list[str], set[str]]:
+    """Returns the modules that it is likely to import, and the packages that it may.
+
+    The caller has already run what stands at the top of the job's files, so the variables that the
+    template gets are those that such code sets.
     """
-    try:
-        statements = [node for file in files for node in ast.parse(file.read_bytes()).body]
-    except (OSError, SyntaxError, ValueError):
-        return ()  # The workers will say what is wrong with it.
-    imported: list[str] = []
-    for statement in statements:
-        if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
-            continue
-        if isinstance(statement, ast.Import):
-            packages = [package_of(alias.name) for alias in statement.names]
-        elif isinstance(statement, ast.ImportFrom) and statement.module and not statement.level:
-            packages = [package_of(statement.module)]
-        else:
-            break
-        for package in packages:
-            if _is_own(package, own_directory):
-                return known_among(imported)
-            imported.append(package)
-    return known_among(imported)
-
-
-def _is_own(package: str, directory: str) -> bool:
-    if package in sys.builtin_module_names:
-        return False
-    return importlib.machinery.PathFinder.find_spec(package, [directory]) is not None
+    assert assignment.call
+    main = job.main_module
+    modules = [name for name in assignment.call.modules if name != "__main__"]
+    files = [(main["path"], main["name"].rpartition(".")[0])] if main else []
+    for file, package in files:
+        opening.read_file(file, package)
+    for module in modules:
+        opening.read_import(module)
+    assumed = [each.package for each in _frameworks.ALL if each.is_assumed]
+    likely = [name for name in [*opening.later, *assumed] if name.partition(":")[0] in sys.modules]
+    words = assignment.call.words
+    mentioned = sources.mentioned(path, files, modules)
+    return likely, mentioned.union(map(imports.package_of, [*sys.modules, *words]))

@@ -25,6 +25,7 @@ class Settings:
     # The modules named, False for fresh interpreters, or None to choose them.
     preload: tuple[str, ...] | bool | None = None
     max_restarts: int = 0
+    keep_warm: float | None = None  # Seconds. With None, PJRT_BRIDGE_KEEP_WARM decides.
     # Given a local rank and 1 or 2, whether that stream reaches the caller's. By default all do.
     shows: Callable[[int, int], bool] | None = None
 
@@ -130,7 +131,12 @@ def _modules(preload: object) -> tuple[str, ...] | bool | None:
     )
 
 
-def idle_seconds(environment: Mapping[str, str]) -> float:
-    """How long a template waits for another launch."""
+def template_lifetime(settings: Settings, environment: Mapping[str, str]) -> tuple[bool, float]:
+    """Whether the template is kept warm, and how long it waits for another launch."""
+    if settings.keep_warm is not None:
+        return True, settings.keep_warm
+    name = "PJRT_BRIDGE_KEEP_WARM"
+    if text := environment.get(name, "").strip():
+        return True, seconds(name, text, allow_zero=True)
     name = "PJRT_BRIDGE_TEMPLATE_IDLE_SECONDS"
-    return seconds(name, environment.get(name, "").strip() or 600, allow_zero=True)
+    return False, seconds(name, environment.get(name, "").strip() or 600, allow_zero=True)

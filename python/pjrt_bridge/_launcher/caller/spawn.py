@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.caller import join, planning, preloading, rendezvous
+from pjrt_bridge._launcher.caller import join, planning, rendezvous
 from pjrt_bridge._launcher.caller.attempts import Attempts
 from pjrt_bridge._launcher.caller.in_place import InPlace
 from pjrt_bridge._launcher.caller.launch import Launch
@@ -54,8 +54,8 @@ def spawn(
         env: Variables to set for the workers, or with None to remove.
         log_dir: Where each process's output is also appended, to `rank-N.log`.
         tag_output: Whether each line of output begins with its rank.
-        preload: Modules to import once for all workers. By default, those of torch, NumPy and
-            torch_xla that the caller has imported. False gives fresh interpreters.
+        preload: Modules to import once for all workers. By default, the installed libraries that
+            the job imports. False gives fresh interpreters.
         max_restarts: How many times all workers are started again after one fails. On one host
             only: across hosts, restarts are torchrun's.
 
@@ -161,4 +161,4 @@ def assign(
         planning.choices(plan) | {*settings.env},
         is_plain,
     )
-    return Assignment(job, plan, settings, preloading.known_among(sys.modules), call)
+    return Assignment(job, plan, settings, call)

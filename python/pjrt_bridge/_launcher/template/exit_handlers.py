@@ -1,30 +1,34 @@
-"""What a preload arranges for the exit happens once, when the template ends, and in no worker.
+"""Where the work that a preload has arranged for the exit is done.
 
-Otherwise the first worker to end would remove a temporary directory that all of them use. The
-handlers of the standard library and of the libraries in `_frameworks` are known to tidy up after
-whichever process runs them, as `logging.shutdown` does, so workers keep those.
+| The library | Its handlers run |
+|---|---|
+| Was named by `preload` | Once, in the template, lest one worker remove what all of them use |
+| Was preloaded unasked | In each worker, as if the worker had imported it |
+| Is standard, or in `_frameworks` | In both: they tidy up after whichever process runs them |
 """
 
 import atexit
 import contextlib
-import os
 import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pjrt_bridge import _frameworks
+from pjrt_bridge._launcher import imports
 
-_finalizers: list[Callable[[], object]] = []
+_registry: dict[Any, Any] = weakref.finalize._registry  # type: ignore[attr-defined]
+_templates_finalizers: list[Callable[[], object]] = []
+_is_template_ending = False
 
 
-class _InThisProcess:
-    def __init__(self, handler: Callable[..., object]) -> None:
+class _OnOneSide:
+    def __init__(self, handler: Callable[..., object], in_template: bool) -> None:
         self._handler = handler
-        self._pid = os.getpid()
+        self._in_template = in_template
 
     def __call__(self, *args: object, **kwargs: object) -> None:
-        if os.getpid() == self._pid:
+        if _is_template_ending == self._in_template:
             self._handler(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:  # For `atexit.unregister`.
@@ -32,36 +36,44 @@ class _InThisProcess:
 
 
 @contextlib.contextmanager
-def withheld() -> Iterator[None]:
-    """Keeps from workers the handlers and `weakref.finalize` callbacks registered meanwhile."""
-    register, active = atexit.register, True
-    trusted = {*sys.stdlib_module_names, *(framework.package for framework in _frameworks.ALL)}
+def sorted_out(is_named: bool) -> Iterator[None]:
+    """For the handlers and `weakref.finalize` callbacks that are registered meanwhile."""
+    register, is_active, earlier = atexit.register, True, {*_registry}
 
-    def register_here(handler: Any, /, *args: object, **kwargs: object) -> Any:
-        package = sys._getframe(1).f_globals.get("__name__", "").partition(".")[0]
+    def register_on_one_side(handler: Any, /, *args: object, **kwargs: object) -> Any:
+        module = sys._getframe(1).f_globals.get("__name__", "")
+        is_known = imports.is_standard(module) or _frameworks.describes(module)
         # A module that imported this function by name still calls it in a worker.
-        is_withheld = active and package not in trusted
-        register(_InThisProcess(handler) if is_withheld else handler, *args, **kwargs)
+        is_one_sided = is_active and not is_known
+        register(_OnOneSide(handler, is_named) if is_one_sided else handler, *args, **kwargs)
         return handler
 
-    atexit.register = register_here
+    atexit.register = register_on_one_side
     try:
         yield
     finally:
-        atexit.register, active = register, False
-        _withhold_finalizers()
+        atexit.register, is_active = register, False
+        _sort_out_finalizers([each for each in [*_registry] if each not in earlier], is_named)
 
 
-def _withhold_finalizers() -> None:
+def _sort_out_finalizers(finalizers: list[Any], is_named: bool) -> None:
     idle = {name for framework in _frameworks.ALL for name in framework.idle_finalizers}
-    for finalizer, entry in [*weakref.finalize._registry.items()]:  # type: ignore[attr-defined]
-        if entry.atexit and getattr(entry.func, "__module__", "") not in idle:
-            _finalizers.append(finalizer)
-        finalizer.atexit = False
+    for finalizer in finalizers:
+        if finalizer.atexit:
+            module = getattr(_registry[finalizer].func, "__module__", "")
+            if module in idle:
+                finalizer.atexit = False
+            elif is_named or module == "tempfile":
+                finalizer.atexit = False
+                _templates_finalizers.append(finalizer)
 
 
 def run() -> None:
     """For the template's own end."""
-    for finalizer in reversed(_finalizers):
+    global _is_template_ending
+    _is_template_ending = True
+    for finalizer in [*_registry]:
+        finalizer.atexit = False
+    for finalizer in reversed(_templates_finalizers):
         finalizer()
     atexit._run_exitfuncs()

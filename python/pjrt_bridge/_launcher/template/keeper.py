@@ -124,6 +124,7 @@ class Keeper:
         )
         processes.apply_changes(
             os.environ,
+            self._launch.until_set,
             self._launch.shared_environment,
             self._launch.worker_environments[local_rank],
         )

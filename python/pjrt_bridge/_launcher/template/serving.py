@@ -1,192 +1,250 @@
-"""The template process: a fresh interpreter that imports heavy libraries once, then forks a keeper
-for each launch. It runs no user code and touches no driver, so nothing is wrong in its forks.
+"""The template process: a fresh interpreter that imports libraries once, then forks a keeper for
+each launch. It runs no code of the user's unasked and touches no driver, so its forks are sound.
+
+A private template has one caller, and ends with it. One that is kept warm takes any caller that
+`wire.kept` trusts. Either ends when it has been idle, or *retires*: it then takes no more launches,
+and ends after those that are running.
 """
 
 import contextlib
-import gc
-import importlib
+import math
 import os
 import select
 import shutil
-import stat
-import sys
+import signal
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pjrt_bridge import native
-from pjrt_bridge._frameworks import thread_pools
-from pjrt_bridge._launcher import processes
-from pjrt_bridge._launcher.caller.settings import idle_seconds
+from pjrt_bridge._launcher import listing, processes
 from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
+from pjrt_bridge._launcher.template.preloads import Preloads, silence
+from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.lessons import Lessons
 from pjrt_bridge._launcher.wire.messages import (
     Accepted,
     Broken,
     LaunchDescriptors,
     LaunchOrder,
-    Refused,
+    Needs,
+    Ready,
     TemplateOrder,
+    Unfit,
 )
-from pjrt_bridge._launcher.worker import inheritance, leaving
+from pjrt_bridge._launcher.worker import preloaded
+
+# How long after a launch it imports what the workers did. A caller that is done has left by then.
+_SECONDS_BEFORE_LEARNING = 0.2
+# The least time that a caller has between getting an answer and sending its next message.
+_SECONDS_TO_REPLY = 5
 
 
 def main() -> None:
-    """Serves the caller on standard input until it hangs up, dies or leaves this process idle."""
-    caller = Channel(os.dup(0))
-    _silence(0)
+    """Its first caller is on standard input."""
+    first = Channel(os.dup(0))
     job_signals.ignore()
-    processes.set_title("template")
-    order, _ = caller.receive()
+    order, _ = first.receive()
     if isinstance(order, TemplateOrder):
-        # The thread that started this process waits for the imports, however long they hang.
-        processes.die_with_parent(order.caller_pid)
+        if order.addresses and os.fork():  # So that it is not its first caller's child.
+            os._exit(0)
+        silence(0, 1, 2)
         processes.adopt_orphans()
-        refusal = _preload(order)
-        processes.outlive_parent()
-        leaving.flush_streams()
-        _silence(1, 2)  # The caller reads them only until now.
-        if refusal:
-            caller.send(refusal)
-        else:
-            _Template(caller, order).serve()
-    exit_handlers.run()
-    processes.end_descendants()
+        _Template(order, _Caller(first, order.caller_pid)).serve()
+        exit_handlers.run()
+        processes.end_descendants()
     os._exit(0)
 
 
-def _silence(*descriptors: int) -> None:
-    with open(os.devnull, "r+b") as nothing:
-        for descriptor in descriptors:
-            os.dup2(nothing.fileno(), descriptor)
+@dataclass(eq=False)
+class _Caller:
+    channel: Channel
+    pid: int
+    needs: Needs | None = None
+    directory: int | None = None  # That of its `needs`, until its launch has begun.
 
+    def has_left(self) -> bool:
+        return self.channel.has_hung_up() or not processes.is_alive(self.pid)
 
-def _preload(order: TemplateOrder) -> Refused | None:
-    gc.disable()  # Collecting slows the imports, and in a fork it would copy every page it reads.
-    inherited_files = _files_being_written()
-    with exit_handlers.withheld():
-        refusal = _import(order.preloads) or _check_forkable(order)
-    if not refusal and (files := _files_being_written() - inherited_files):
-        # Forks would share its position, and each would write out the template's buffer.
-        return Refused(f"{min(files)} was left open for writing")
-    if order.preloads and not refusal:
-        thread_pools.find()
-    inheritance.seal()
-    return refusal
+    def forget_needs(self) -> None:
+        if self.directory is not None:
+            os.close(self.directory)
+        self.needs = self.directory = None
 
-
-def _files_being_written() -> set[str]:
-    files = set()
-    for link in Path("/proc/self/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            if link.lstat().st_mode & stat.S_IWUSR and link.is_file():
-                files.add(os.readlink(link))
-    return files
-
-
-def _import(modules: tuple[str, ...]) -> Refused | None:
-    for module in modules:
-        try:
-            importlib.import_module(module)
-        except BaseException as error:
-            absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
-                f"{error.name}."
-            )
-            return Refused(f"importing {module} raised {error!r}", module if absent else None)
-    return None
-
-
-def _check_forkable(order: TemplateOrder) -> Refused | None:
-    if not order.preloads:
-        return None
-    if len(os.listdir("/proc/self/task")) > 1:
-        return Refused("a thread was started")
-    if driver := native._open_driver():
-        return Refused(f"{driver} was opened")
-    if imported := [name for name in order.forbidden if name in sys.modules]:
-        return Refused(f"{imported[0]} was imported, which each worker must do for itself")
-    return None
-
-
-def _stamps(files: list[str]) -> list[tuple[int, int] | None]:
-    stamps: list[tuple[int, int] | None] = []
-    for file in files:
-        try:
-            status = os.stat(file)
-            stamps.append((status.st_mtime_ns, status.st_size))
-        except OSError:
-            stamps.append(None)
-    return stamps
+    def close(self) -> None:
+        self.forget_needs()
+        self.channel.close()
 
 
 @dataclass
 class _Running:
     control: Channel  # Kept open, so that the caller sees its end only when all is cleaned up.
     directory: Path
+    lessons: Lessons | None
 
 
 class _Template:
-    def __init__(self, caller: Channel, order: TemplateOrder) -> None:
-        self._caller = caller
+    def __init__(self, order: TemplateOrder, first: _Caller) -> None:
         self._order = order
+        self._callers = [first]
+        self._owner = None if order.addresses else first
+        self._listener = kept.listen(order.addresses) if order.addresses else None
+        self._preloads: Preloads | None = None
+        self._ready_for: _Caller | None = None  # Whose surroundings this process has taken on.
         self._running: dict[int, _Running] = {}
-        files = (
-            getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
-        )
-        self._files = [file for file in files if isinstance(file, str)]
-        self._stamps = _stamps(self._files)
-        job_signals.ignore()  # A preload may have set handlers.
+        self._is_retired = False
+        self._idle_seconds = 0.0
+        self._idle_at = time.monotonic() + _SECONDS_TO_REPLY
+        self._learn_at = math.inf
         self._children = processes.ChildWatch()
+        if order.addresses:
+            signal.signal(signal.SIGTERM, lambda number, frame: self._ask_to_retire())
+        self._set_title()
+
+    def _ask_to_retire(self) -> None:
+        self._is_retired = True
+
+    def _set_title(self, *state: str) -> None:
+        packages = self._preloads.packages if self._preloads else []
+        processes.set_title("template", *[listing.KEPT] * bool(self._listener), *state, *packages)
 
     def serve(self) -> None:
-        self._caller.send(Accepted())
-        serving = True
-        idle_at = time.monotonic() + max(idle_seconds(os.environ), keeper.POLL_SECONDS * 20)
-        while serving or self._running:
-            sources = [self._children.fileno(), *([self._caller.fileno()] if serving else [])]
-            ready, _, _ = select.select(sources, [], [], keeper.POLL_SECONDS)
-            if self._caller.fileno() in ready:
-                serving = self._take_request()
-            if self._running:
-                idle_at = time.monotonic() + idle_seconds(os.environ)
+        while self._running or not self._is_retired:
+            self._wait()
             self._clean_up_after_keepers()
-            caller_gone = os.getppid() != self._order.caller_pid
-            if caller_gone or (not self._running and time.monotonic() >= idle_at):
-                serving = False
-            if not serving:
-                self._caller.close()
+            now = time.monotonic()
+            if self._running:
+                self._idle_at = now + self._idle_seconds
+            elif now >= self._idle_at and not any(each.needs for each in self._callers):
+                self._is_retired = True
+            elif now >= self._learn_at and not self._is_retired:
+                self._learn()
+            if self._owner and self._owner.has_left():
+                self._is_retired = True
+            self._stop_listening_if_retired()
 
-    def _take_request(self) -> bool:
-        """Returns whether to go on serving. A caller that gets no answer starts a new template."""
-        launch, descriptors = self._caller.receive()
+    def _stop_listening_if_retired(self) -> None:
+        if self._is_retired and self._listener:
+            self._listener.close()
+            self._listener = None
+
+    def _wait(self) -> None:
+        """Handles what is ready, or soon becomes so."""
+        callers = {caller.channel.fileno(): caller for caller in self._callers}
+        poller = select.poll()
+        for descriptor in (*callers, self._children.fileno()):
+            poller.register(descriptor, select.POLLIN)
+        if self._listener:
+            poller.register(self._listener, select.POLLIN)
+        for descriptor, _ in poller.poll(keeper.POLL_SECONDS * 1000):
+            if descriptor in callers:
+                self._hear(callers[descriptor])
+            elif self._listener and (accepted := kept.accept(self._listener)):
+                self._callers.append(_Caller(*accepted))
+
+    def _hear(self, caller: _Caller) -> None:
         try:
-            if not isinstance(launch, LaunchOrder) or _stamps(self._files) != self._stamps:
-                return False
-            if refusal := _check_forkable(self._order):
-                self._caller.send(refusal)
-                return False
-            self._caller.send(Accepted())
-            self._fork_keeper(launch, descriptors)
-            descriptors = descriptors[1:]
-            return True
-        finally:
-            for descriptor in descriptors:
-                os.close(descriptor)
+            message, descriptors = caller.channel.receive()
+        except Exception:  # It is of another version, whose messages mean nothing here.
+            message, descriptors = None, []
+        if isinstance(message, Needs):
+            caller.channel.ring()
+            caller.forget_needs()
+            caller.needs, caller.directory = message, descriptors.pop()
+            caller.channel.send(self._get_ready(caller))
+        elif isinstance(message, LaunchOrder) and caller.needs:
+            # Another caller may have come in between.
+            answer = None if self._ready_for is caller else self._get_ready(caller)
+            if isinstance(answer, Unfit):
+                caller.channel.send(answer)
+            elif not caller.has_left():
+                self._launch(caller, message, descriptors)
+                del descriptors[0]
+            caller.forget_needs()
+        else:
+            self._callers.remove(caller)
+            caller.forget_needs()
+            if caller is self._owner:  # It waits for the channel's end, which is this process's.
+                self._is_retired = True
+            else:
+                caller.close()
+        for descriptor in descriptors:
+            os.close(descriptor)
 
-    def _fork_keeper(self, launch: LaunchOrder, descriptors: list[int]) -> None:
+    def _get_ready(self, caller: _Caller) -> Ready | Unfit:
+        needs, directory = caller.needs, caller.directory
+        assert needs and directory is not None
+        self._clean_up_after_keepers()
+        if self._preloads is None:
+            _restore_variable("LD_PRELOAD", needs)
+            self._preloads, unfit = Preloads(needs, directory), None
+        else:
+            unfit = self._check(self._preloads, needs, directory)
+        if not unfit and not self._running:
+            self._import(self._preloads, caller)
+            if self._preloads.is_out_of_order:
+                unfit, self._is_retired = Unfit("a library has set a variable too late"), True
+        if unfit:
+            self._is_retired |= needs.or_retire
+            self._stop_listening_if_retired()
+            caller.forget_needs()
+            return unfit
+        self._ready_for = caller
+        return Ready(os.getpid(), [*self._preloads.left_out.values()])
+
+    def _check(self, preloads: Preloads, needs: Needs, directory: int) -> Unfit | None:
+        if needs.recipe != self._order.recipe:
+            return Unfit("it has another recipe")
+        if reason := "it has retired" if self._is_retired else preloads.outdated():
+            self._is_retired = True
+            return Unfit(reason)
+        return preloads.adopt(needs, directory)
+
+    def _import(self, preloads: Preloads, caller: _Caller | None) -> None:
+        """Gives up if `caller` leaves."""
+        if not (steps := preloads.due()):
+            return
+        self._set_title(listing.IMPORTING)
+        give_up_at = self._idle_at if caller is None else math.inf
+        if caller := caller or self._owner:
+            preloads.load(steps, lambda: caller.has_left() or time.monotonic() > give_up_at)
+        else:
+            preloads.load(steps, lambda: time.monotonic() > give_up_at)
+        if self._listener:
+            self._listener.listen()  # Callers are told the pid of whichever process last did this.
+        self._set_title()
+
+    def _learn(self) -> None:
+        if any(caller.needs for caller in self._callers):
+            return
+        self._learn_at, self._ready_for = math.inf, None
+        if self._preloads:
+            self._import(self._preloads, None)
+        os.chdir("/")  # So that it keeps no file system busy.
+
+    def _launch(self, caller: _Caller, launch: LaunchOrder, descriptors: list[int]) -> None:
+        assert self._preloads and caller.needs
         count = len(LaunchDescriptors._fields)
         given = LaunchDescriptors(*descriptors[:count])
-        control = Channel(given.control)
+        control, bequest = Channel(given.control), self._preloads.bequest()
+        self._idle_seconds = caller.needs.idle_seconds
+        self._is_retired |= not self._owner and not (self._idle_seconds and self._listener)
+        self._stop_listening_if_retired()
 
         def become_keeper() -> None:
+            job_signals.ignore()
             self._children.close()
-            self._caller.close()
-            for other in self._running.values():
-                other.control.close()
-            keeper.Keeper(launch, control, given, descriptors[count:]).run(self._order.caller_pid)
+            for other in filter(None, [self._listener, *self._callers]):
+                other.close()
+            for running in self._running.values():
+                running.control.close()
+            preloaded.bequeath(bequest)
+            keeper.Keeper(launch, control, given, descriptors[count:]).run(caller.pid)
 
+        caller.channel.send(Accepted())
         try:
-            self._running[processes.fork(become_keeper)] = _Running(control, launch.directory)
+            pid = processes.fork(become_keeper)
+            self._running[pid] = _Running(control, launch.directory, bequest.lessons)
         except OSError as error:
             control.send(Broken(str(error)))
             control.close()
@@ -200,3 +258,12 @@ class _Template:
                 shutil.rmtree(launch.directory, ignore_errors=True)
             with contextlib.closing(launch.control):
                 launch.control.hang_up()
+            if self._preloads and launch.lessons:
+                self._preloads.study(launch.lessons)
+            self._idle_at = time.monotonic() + self._idle_seconds
+            self._learn_at = time.monotonic() + _SECONDS_BEFORE_LEARNING
+
+
+def _restore_variable(name: str, needs: Needs) -> None:
+    """It was changed for this process's own start."""
+    processes.apply_changes(os.environ, {name: needs.environment.get(name)})

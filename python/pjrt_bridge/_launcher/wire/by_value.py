@@ -29,10 +29,21 @@ class Reducer:
         self.named: list[tuple[str, str, object]] = []
         self.packages: dict[str, list[str]] = {}  # Their modules' packages, and where those are.
         self.two_valued: set[str] = set()  # See `main_module.Script.two_valued`.
+        self.modules: dict[str, None] = {}  # Those that the reader will import, in order.
+        self.words: set[str] = set()  # The names in the code that went by value, imports included.
         self._is_importable = functools.cache(_is_importable)
 
     def __call__(self, obj: Any, default: Callable[[object], Any]) -> Any:
+        reduced = self._reduce(obj, default)
+        if reduced is NotImplemented:
+            is_module = issubclass(type(obj), types.ModuleType)
+            if (name := obj.__name__ if is_module else obj.__module__) in sys.modules:
+                self.modules[name] = None
+        return reduced
+
+    def _reduce(self, obj: Any, default: Callable[[object], Any]) -> Any:
         if type(obj) is types.CodeType:  # cloudpickle drops the file name, which tracebacks need.
+            self.words.update(_names_in(obj))
             name = obj.co_filename
             source = None if os.path.isfile(name) else linecache.cache.get(name)
             return _load_code, (marshal.dumps(obj), source if source and len(source) > 1 else None)

@@ -96,6 +96,12 @@ class Channel:
         poller.register(self, select.POLLIN)
         return bool(poller.poll(None if seconds is None else min(seconds * 1000, 2**31 - 1)))
 
+    def has_hung_up(self) -> bool:
+        """Whether the peer will send no more, though its earlier messages may be waiting."""
+        poller = select.poll()
+        poller.register(self, select.POLLRDHUP)
+        return bool(poller.poll(0))
+
     def receive(self) -> tuple[object, list[int]]:
         """The next message and its descriptors. A bare byte is an int; the end is None."""
         descriptors = array.array("i")

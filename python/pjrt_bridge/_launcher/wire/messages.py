@@ -47,11 +47,71 @@ def is_plain(job: Job) -> bool:
 # From the caller to the template, and the template's answers.
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """What a template has in common with every launch that it serves."""
+
+    interpreter: tuple[str, ...]
+    our_package: str
+    named: tuple[str, ...] | None  # The modules that `preload` names, or None to choose them.
+    forbidden: tuple[str, ...]  # Packages that each worker must import for itself.
+    confinement: tuple[object, ...]
+
+
 @dataclass
 class TemplateOrder:
+    """The first message to a new template."""
+
     caller_pid: int
-    preloads: tuple[str, ...]
-    forbidden: tuple[str, ...]
+    recipe: Recipe
+    addresses: tuple[str, ...]  # For one that is kept warm: it listens at the first that is free.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a job will import. An entry is a module, or `module:name` for a name that is in one."""
+
+    certain: tuple[str, ...] = ()  # Imported before any code of the user's can change a setting.
+    likely: tuple[str, ...] = ()
+    mentioned: frozenset[str] = frozenset()  # Every package that the job or its caller names.
+
+
+@dataclass
+class Needs:
+    """Asks a template to get ready for a launch. Comes with the working directory's descriptor.
+
+    The template sends a bare byte at once, and then Ready or Unfit.
+    """
+
+    recipe: Recipe
+    forecast: Forecast
+    environment: dict[str, str]  # For the imports.
+    varying: frozenset[str]  # The variables that each worker gets only after the fork.
+    sys_path: list[str]
+    argv: list[str]
+    idle_seconds: float  # How long to wait for another launch after this one.
+    or_retire: bool = False  # Whether, if it is unfit, it must make room for another.
+
+
+@dataclass
+class LeftOut:
+    """A module that each worker imports for itself."""
+
+    module: str
+    reason: str
+    is_missing: bool = False
+
+
+@dataclass
+class Ready:
+    pid: int
+    left_out: list[LeftOut]
+
+
+@dataclass
+class Unfit:
+    reason: str
+    suits_others: bool = False  # Whether it only holds more than this job wants.
 
 
 @dataclass
@@ -67,6 +127,9 @@ class LaunchOrder:
     relayed: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
     patience: float  # How long a worker that has failed waits for its own threads and children.
+    # What the job's first lines set, which the preloads have seen, and those variables until then.
+    foreseen: dict[str, str]
+    until_set: EnvironmentChanges
 
 
 class LaunchDescriptors(NamedTuple):
@@ -82,14 +145,6 @@ class LaunchDescriptors(NamedTuple):
 @dataclass
 class Accepted:
     pass
-
-
-@dataclass
-class Refused:
-    """The template's preloads cannot be forked."""
-
-    reason: str
-    missing_module: str | None = None
 
 
 # On a launch's control socket. The caller's signal handler also sends a signal as a bare byte.

@@ -16,6 +16,9 @@ class Parcel:
     def __init__(self, descriptors: list[int]) -> None:
         self.descriptors = [*descriptors]
         self.kept: list[object] = []  # What must live for as long as readers may use the value.
+        # For a call, what it says of the job's imports. See `by_value.Reducer`.
+        self.modules: list[str] = []
+        self.words: set[str] = set()
         self._owned = {*descriptors}
         self._pickled: bytes | None = None
         self._finalizer = weakref.finalize(self, _close_all, self._owned)

@@ -25,6 +25,7 @@ from pjrt_bridge._launcher.worker import (
     identity,
     inheritance,
     leaving,
+    preloaded,
     script,
     streams,
 )
@@ -99,11 +100,14 @@ class _Worker:
 
     def _work(self) -> None:
         self._prepare()
-        if isinstance(self._job, FunctionJob):
-            self._run_replicas(self._load_calls(self._job))
-        elif isinstance(self._job, ScriptJob):
-            native._exchange_by_process()  # It runs once, however many devices it has.
-            script.run(self._job, is_first=self._order.local_rank == 0)
+        libraries = preloaded.Preloaded(self._order.launch, self._order.local_rank)
+        try:
+            if isinstance(self._job, FunctionJob):
+                self._run_replicas(self._load_calls(self._job))
+            elif isinstance(self._job, ScriptJob):
+                script.run(self._job, is_first=self._order.local_rank == 0)
+        finally:
+            libraries.check_path()
 
     def _rank(self) -> int:
         return self._order.local_rank if self._is_plain else native.global_ordinal()

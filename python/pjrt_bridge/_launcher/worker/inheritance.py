@@ -24,6 +24,7 @@ from collections.abc import Callable, Iterable
 from pjrt_bridge import _frameworks, native
 
 _modules: dict[str, types.ModuleType] = {}
+_finalized: set[bytes] = set()
 _kept: list[object] = []  # Never freed, since this module is one of the template's.
 
 
@@ -35,8 +36,9 @@ class _WhenDropped:
         self._action()
 
 
-def seal() -> None:
-    """In the template, once it has imported what its workers inherit."""
+def seal(finalized: set[bytes]) -> None:
+    """In the template, after each round of imports. Workers do finalise those native libraries."""
+    _finalized.update(finalized)
     _modules.update(sys.modules)
     del _modules["sys"], _modules["builtins"]  # Finalisation looks them up.
     gc.freeze()
@@ -46,7 +48,7 @@ def accept() -> None:
     """In a new fork, before any of the user's code."""
     gc.freeze()
     gc.enable()
-    native._skip_inherited_exit_handlers()
+    native._skip_inherited_exit_handlers(_finalized)
     atexit.register(_before_teardown, own_marker=[])
 
 

@@ -1,0 +1,173 @@
+"""The caller's hold on one template: starting or finding it, asking it, and letting it go."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from pjrt_bridge import native
+from pjrt_bridge._errors import DeadlineExceededError, Error, UnavailableError
+from pjrt_bridge._launcher import imports, listing, processes
+from pjrt_bridge._launcher.caller.requests import Patience
+from pjrt_bridge._launcher.wire import kept
+from pjrt_bridge._launcher.wire.channel import Channel
+from pjrt_bridge._launcher.wire.messages import LaunchOrder, Needs, Ready, Recipe, TemplateOrder
+
+_GETENV_LOG = str(Path(native.__file__).with_name("lib") / "libgetenv_log.so")
+_SECONDS_TO_EXIT = 2
+# A template that is silent for this long is stuck. It has longer if it is importing for another.
+_SECONDS_TO_ANSWER = 2
+_SECONDS_TO_IMPORT = 30
+
+
+class Template:
+    """One thread at a time may ask it."""
+
+    def __init__(self, recipe: Recipe, channel: Channel, pid: int, is_kept: bool) -> None:
+        self.recipe = recipe
+        self.pid = pid  # It may change, whenever the template imports.
+        self.is_kept = is_kept
+        self.launch_count = 0
+        self.last_words = ""  # What it printed, if its interpreter could not start.
+        self._channel = channel
+        self._process: subprocess.Popen[bytes] | None = None  # Its leader, if we started it.
+        self._is_new = False
+
+    @classmethod
+    def find(cls, recipe: Recipe, address: str) -> "Template | None":
+        found = kept.connect(address)
+        return cls(recipe, *found, is_kept=True) if found else None
+
+    @classmethod
+    def start(cls, needs: Needs, addresses: tuple[str, ...]) -> "Template":
+        """With `addresses`, it is kept warm."""
+        command = processes.python_command("pjrt_bridge._launcher.template.serving", needs.sys_path)
+        environment = dict(needs.environment)
+        # LD_PRELOAD cannot name such a path. The template then depends on every variable.
+        if not {" ", ":"} & {*_GETENV_LOG}:
+            environment["LD_PRELOAD"] = f"{environment.get('LD_PRELOAD', '')} {_GETENV_LOG}".strip()
+        ours, theirs = Channel.pair()
+        try:
+            # In a session of its own: the terminal's signals reach the workers through the caller.
+            process = subprocess.Popen(
+                command,
+                env=environment,
+                stdin=theirs.fileno(),
+                # A pipe, since Python would go on believing a file seekable in every worker.
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                bufsize=0,
+                start_new_session=True,
+            )
+        except OSError as error:
+            ours.close()
+            raise UnavailableError(f"Cannot start {command[0]}: {error}") from None
+        finally:
+            theirs.close()
+        assert process.stdout
+        os.set_blocking(process.stdout.fileno(), False)
+        ours.send(TemplateOrder(os.getpid(), needs.recipe, addresses))
+        template = cls(needs.recipe, ours, process.pid, is_kept=bool(addresses))
+        template._process, template._is_new = process, True
+        return template
+
+    def get_ready(self, needs: Needs, directory: int, patience: Patience) -> object:
+        """Ready or Unfit. Anything else means that it has ended, is stuck, or is a stranger."""
+        self._channel.send(needs, [directory])
+        answer = self._answer(needs, patience, seconds_importing=_SECONDS_TO_IMPORT)
+        if answer == 0:
+            answer = self._answer(needs, patience, seconds_importing=None)
+        self._is_new = False
+        if isinstance(answer, Ready):
+            self.pid = answer.pid
+        return answer
+
+    def launch(
+        self, needs: Needs, launch: LaunchOrder, descriptors: list[int], patience: Patience
+    ) -> object:
+        """Accepted if it has begun. Otherwise it never will."""
+        self._channel.send(launch, descriptors)
+        # It answers at once and then forks, so the answer is worth having even if time is up.
+        return self._receive() if self._channel.wait(1) else self._answer(needs, patience, None)
+
+    def _answer(self, needs: Needs, patience: Patience, seconds_importing: float | None) -> object:
+        started = busy_at = time.monotonic()
+        for seconds in patience.slices():
+            has_answer = self._channel.wait(seconds)
+            self._read_output()
+            if has_answer:
+                return self._receive()
+            now = time.monotonic()
+            if self._is_new or self._is_importing():
+                busy_at = now
+            if now > busy_at + _SECONDS_TO_ANSWER:
+                self._kill()  # Else it would keep its address, and any pipe that we have sent it.
+                return None
+            if seconds_importing and not self._is_new and now > started + seconds_importing:
+                return None
+        raise too_slow(needs)
+
+    def _is_importing(self) -> bool:
+        """Also if it has gone, for then either its spare is at work or the channel will end."""
+        if not processes.is_alive(self.pid):
+            return True
+        return listing.IMPORTING in listing.title(self.pid) and not processes.is_stopped(self.pid)
+
+    def _receive(self) -> object:
+        try:
+            return self._channel.receive()[0]
+        except Error:
+            raise
+        except Exception:  # It is of another version, whose messages mean nothing here.
+            return None
+
+    def _read_output(self) -> None:
+        if self._is_new and self._process and self._process.stdout:
+            printed = self._process.stdout.read(65536) or b""
+            self.last_words = (self.last_words + printed.decode(errors="replace"))[-4096:]
+
+    def _kill(self) -> None:
+        """With its spare, and whatever a hanging import has started. Keepers have other groups."""
+        with contextlib.suppress(ProcessLookupError):
+            group = self._process.pid if self._process else os.getpgid(self.pid)
+            processes.send_signal([-group], signal.SIGKILL)
+
+    def let_go(self, and_wait: bool = False) -> None:
+        """A private one ends. One that is kept stays, and `and_wait` is for one told to end.
+
+        No launch of ours may be using it.
+        """
+        give_up_at = time.monotonic() + _SECONDS_TO_EXIT
+        try:
+            if not self.is_kept:
+                self._channel.hang_up()
+            if and_wait or not self.is_kept:
+                while self._channel.wait(max(give_up_at - time.monotonic(), 0)):
+                    if self._receive() is None:
+                        break
+                while processes.is_alive(self.pid) and time.monotonic() < give_up_at:
+                    time.sleep(0.001)
+        finally:
+            if self._process:
+                if not self.is_kept or self._is_new:
+                    self._kill()
+                self._process.wait()
+            self.forget()
+
+    def forget(self) -> None:
+        self._channel.close()
+        if self._process and self._process.stdout:
+            self._process.stdout.close()
+            self._process.returncode = self._process.returncode or 0
+
+
+def too_slow(needs: Needs) -> DeadlineExceededError:
+    modules = [*needs.forecast.certain, *needs.forecast.likely]
+    packages = ", ".join(dict.fromkeys(map(imports.package_of, modules)))
+    importing = f", while importing {packages}" if packages else ""
+    return DeadlineExceededError(
+        f"The timeout passed before any worker had started{importing}.",
+        "The timeout includes start-up: raise it.",
+    )

@@ -1,0 +1,197 @@
+"""What an import reads from its surroundings: variables, files, its directory, its arguments."""
+
+import contextlib
+import ctypes
+import os
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pjrt_bridge import _frameworks, native
+from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
+from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.processes import libc
+
+EVERYTHING = ""  # The prefix of every variable.
+
+_LISTING_EVENTS = ("os.listdir", "os.scandir")
+_PROGRAM_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork")
+_WRITING_EVENTS = ("os.putenv", "os.unsetenv")
+EVENTS = (*_LISTING_EVENTS, *_PROGRAM_EVENTS, *_WRITING_EVENTS, "open", "ctypes.dlsym", "exec")
+# They run the system's tools, such as ldconfig and uname, which need only these variables.
+_RUN_TOOLS = ("ctypes.util", "platform")
+_READ_BY_TOOLS = ("PATH", "LIBRARY_PATH")
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+
+
+@dataclass
+class Reads:
+    variables: set[str] = field(default_factory=set)  # With DIRECTORY and ARGUMENTS.
+    by_native_code: set[str] = field(default_factory=set)
+    harmless: set[str] = field(default_factory=set)  # See `Framework.harmless_reads`.
+    prefixes: set[str] = field(default_factory=set)  # Of variables that were looked for.
+    written: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)  # Read, or looked for. A path may be relative.
+    started_a_process: bool = False
+
+
+def native_reads() -> set[str] | None:
+    """The names that getenv() was given since the log began. None if they are not known."""
+    if stop := getattr(libc, "pjrt_bridge_stop_getenv_log", None):
+        stop.restype = ctypes.c_char_p
+        if (log := stop()) is not None:
+            return {*os.fsdecode(log).split("=")} - {""}
+    return None
+
+
+class _Noting:
+    """Stands for a function of `os`, also in sets such as `os.supports_fd`."""
+
+    def __init__(self, function: Callable[..., Any], note: Callable[..., None]) -> None:
+        self.__wrapped__, self.__name__ = function, function.__name__
+        self.note: Callable[..., None] | None = note
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.note:  # A module that imported it by name still calls it in a worker.
+            self.note(*args[:1])
+        return self.__wrapped__(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return self.__wrapped__ == other
+
+    def __hash__(self) -> int:
+        return hash(self.__wrapped__)
+
+
+class Arguments(list[str]):
+    """The template's `sys.argv`."""
+
+    was_read = False
+
+    def __getitem__(self, index: Any) -> Any:
+        self.was_read = True
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[str]:
+        self.was_read = True
+        return super().__iter__()
+
+    def __len__(self) -> int:
+        self.was_read = True
+        return super().__len__()
+
+    def __contains__(self, word: object) -> bool:
+        self.was_read = True
+        return super().__contains__(word)
+
+
+class Watch:
+    """Follows one import. Its owner passes on the audit events that are in EVENTS."""
+
+    def __init__(self) -> None:
+        self.reads = Reads()
+        self._scanning: object = None  # The last frame that went through all the variables.
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        stand_ins = [
+            _Noting(os.getcwd, self._note_directory),
+            _Noting(os.getcwdb, self._note_directory),
+            _Noting(os.stat, self._note_file),
+        ]
+        plain: Any = type(os.environ)
+        arguments = sys.argv
+        assert isinstance(arguments, Arguments)
+        arguments.was_read = False
+        vars(os).update({each.__name__: each for each in stand_ins})
+        os.environ.__class__ = os.environb.__class__ = self._noting_environ(plain)
+        getattr(libc, "pjrt_bridge_start_getenv_log", tuple)()
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+            if (names := native_reads()) is None:
+                self.reads.prefixes.add(EVERYTHING)
+            self.reads.by_native_code = names or set()
+            os.environ.__class__ = os.environb.__class__ = plain
+            for each in stand_ins:
+                each.note = None
+                setattr(os, each.__name__, each.__wrapped__)
+            if arguments.was_read:
+                self.reads.variables.add(ARGUMENTS)
+
+    def _noting_environ(self, plain: Any) -> Any:
+        note_variable, note_scan = self._note_variable, self._note_scan
+
+        class Environ(plain):  # type: ignore[misc]
+            def __getitem__(self, name: Any) -> Any:
+                if isinstance(name, (str, bytes)):
+                    note_variable(os.fsdecode(name))
+                return super().__getitem__(name)
+
+            def __iter__(self) -> Any:
+                note_scan()
+                return super().__iter__()
+
+        return Environ
+
+    def _note_variable(self, name: str) -> None:
+        module, frame = next(imports.callers())
+        if name in _frameworks.HARMLESS_READS.get(module, ()):
+            self.reads.harmless.add(name)
+        elif frame is not self._scanning or name == DIRECTORY:
+            self.reads.variables.add(name)
+
+    def _note_scan(self) -> None:
+        module, self._scanning = next(imports.callers())
+        if not _is_called_by(_RUN_TOOLS):
+            self.reads.prefixes.add(_frameworks.SCANS.get(module, EVERYTHING))
+
+    def _note_directory(self) -> None:
+        # tempfile lists it as a last resort, and inspect places modules that have no real file.
+        if not _is_called_by(("tempfile", "inspect")):
+            self._note_variable(DIRECTORY)
+
+    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open":
+            if arguments[2] & os.O_ACCMODE == os.O_RDONLY:
+                self._note_file(arguments[0])
+        elif event in _LISTING_EVENTS:
+            if not isinstance(arguments[0], int) and not os.path.isabs(arguments[0] or "."):
+                self._note_directory()
+        elif event in _PROGRAM_EVENTS:
+            self.reads.started_a_process = True
+            self.reads.variables.update(_READ_BY_TOOLS)
+            if not _is_called_by(_RUN_TOOLS):
+                self.reads.prefixes.add(EVERYTHING)
+                self.reads.variables.add(DIRECTORY)
+        elif event in _WRITING_EVENTS:
+            self.reads.written.add(os.fsdecode(arguments[0]))
+        elif event == "ctypes.dlsym" and arguments[1] in ("getenv", "environ"):
+            self.reads.prefixes.add(EVERYTHING)
+        elif event == "exec" and imports.OURS in map(imports.package_of, arguments[0].co_names):
+            sys.setprofile(self._note_call)
+
+    def _note_file(self, path: object = None) -> None:
+        if isinstance(path, (str, bytes, os.PathLike)):
+            name = os.fsdecode(path)
+            # A module's own file is noted when it is imported. Some libraries read all of theirs.
+            is_source = name.endswith((".py", ".pyc")) and "-packages/" in name
+            if not is_source and not name.startswith(_NOT_FILES):
+                self.reads.files.add(name)
+
+    def _note_call(self, frame: object, event: str, function: object) -> None:
+        """Our core reads the rank without getenv()."""
+        if event == "c_call" and getattr(function, "__module__", "") == native.__name__:
+            self.reads.variables.add("RANK")
+
+
+def _is_called_by(modules: tuple[str, ...]) -> bool:
+    """Whether one of these standard modules is acting for the innermost caller."""
+    frame, caller = sys._getframe(), next(imports.callers())[1]
+    while frame is not caller and frame.f_back:
+        if frame.f_globals.get("__name__") in modules:
+            return True
+        frame = frame.f_back
+    return False

@@ -1,0 +1,105 @@
+"""A way back from an import that turns out to be unsafe, since no import can be undone.
+
+Before it imports, the template forks a spare, which waits. If the import is safe, the spare is
+killed. If not, or if the template dies of it, the spare goes on as the template, from where it was
+forked. So the libraries that were imported earlier are not imported twice. The template's pid then
+changes, but its session and process group do not.
+"""
+
+import contextlib
+import math
+import os
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.wire.channel import Channel
+
+_POLL_SECONDS = 0.05
+# A fork has a cost, so cheap imports share a spare. After a failure, those are done again.
+_SECONDS_PER_SPARE = 0.05
+
+
+@dataclass
+class Failure:
+    step: str
+    reason: str | None  # None if the import was only abandoned.
+    imported: tuple[str, ...] = ()  # The packages that it had got as far as.
+
+
+@dataclass
+class _Begun:
+    step: str
+    give_up_at: float
+
+
+class Spare:
+    """The template's hold on its spare, which abandons the import once `is_unwanted()`."""
+
+    def __init__(self, is_unwanted: Callable[[], bool]) -> None:
+        self.pid = 0
+        self._is_unwanted = is_unwanted
+        self._channel: Channel | None = None
+        self._renew_at = 0.0
+
+    def renew_if_old(self) -> Failure | None:
+        """Returns None at once. It may return again, in the spare, with what went wrong since."""
+        if self._channel and time.monotonic() < self._renew_at:
+            return None
+        self.dismiss()
+        template = os.getpid()
+        ours, theirs = Channel.pair()
+        if pid := os.fork():
+            theirs.close()
+            self.pid, self._channel = pid, ours
+            self._renew_at = time.monotonic() + _SECONDS_PER_SPARE
+            return None
+        ours.close()
+        with contextlib.closing(theirs):
+            failure = self._wait(theirs, template)
+        if os.getppid() == template:
+            started = processes.descendants(spared=[os.getpid()], of=template)
+            processes.send_signal([template, *started], signal.SIGKILL)
+        while os.getppid() == template:
+            time.sleep(0.001)
+        processes.adopt_orphans()
+        return failure
+
+    def _wait(self, channel: Channel, template: int) -> Failure:
+        begun = _Begun("", math.inf)
+        while True:
+            if channel.wait(_POLL_SECONDS):
+                message, _ = channel.receive()
+                if isinstance(message, _Begun):
+                    begun = message
+                    continue
+                if isinstance(message, Failure):
+                    return message
+            elif self._is_unwanted():
+                return Failure(begun.step, None)
+            elif time.monotonic() > begun.give_up_at:
+                return Failure(begun.step, "it took too long")
+            elif os.getppid() == template:
+                continue
+            return Failure(begun.step, "the interpreter died")
+
+    def announce(self, step: str, seconds: float) -> None:
+        assert self._channel
+        self._channel.send(_Begun(step, time.monotonic() + seconds))
+
+    def hand_over(self, failure: Failure) -> NoReturn:
+        assert self._channel
+        self._channel.send(failure)
+        self._channel.wait(None)  # The spare kills this process, with whatever it has started.
+        os._exit(1)
+
+    def dismiss(self) -> None:
+        if self._channel:
+            os.kill(self.pid, signal.SIGKILL)
+            with contextlib.suppress(ChildProcessError):  # The import has reaped all children.
+                os.waitpid(self.pid, 0)
+            self._channel.close()
+        self.pid, self._channel = 0, None
