@@ -7,7 +7,7 @@ from pathlib import Path
 
 from measuring import Row
 
-SUITES = ("startup", "calls", "scaling", "large_values", "restarts", "exchanges")
+SUITES = ("startup", "eight_workers", "calls", "scaling", "large_values", "restarts", "exchanges")
 
 
 def draw(rows: list[Row], path: Path) -> None:

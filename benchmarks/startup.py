@@ -1,68 +1,116 @@
-"""The wait before the first training step, and the memory of the workers then."""
+"""The wait before a script's first training step, with a worker for each core.
 
-import json
-import statistics
-import sys
-import time
-
-from measuring import COMMAND, HERE, Row, json_of, medians, output_of
-
-JOB = HERE / "ddp_job.py"
-LATER_LAUNCHES = 5
-IMPORTS = """
-import gc, os, time
-gc.disable()
-started = time.time()
-import torch, torch._dynamo
-print(time.time() - started, flush=True)
-os._exit(0)
+Run by itself, it takes options for the scripts and launchers to measure.
 """
 
+import argparse
+import json
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
-def _launches(launcher: str, count: int) -> dict[str, float]:
-    lines = output_of(sys.executable, JOB, launcher, count).splitlines()
-    first, *later = (json.loads(line) for line in lines if line.startswith("{"))
-    seconds = statistics.median(launch["seconds"] for launch in later or [first])
-    figures = {"first": first["seconds"], "later": seconds, "memory": first["megabytes"]}
-    return figures | {"imports": _imports_alone()} if launcher == "pjrt-bridge" else figures
+from measuring import COMMAND, HERE, Row, output_of
+
+SCRIPTS = ("torch", "lightning", "transformers")
+WORKERS = min(len(os.sched_getaffinity(0)), 8)
+LATER_LAUNCHES = 5
+ENVIRONMENT = {"PYTHONPATH": str(HERE.absolute()), "HF_HUB_OFFLINE": "1"}
+
+Figures = dict[str, float]
 
 
-def _command(*launcher: object) -> float:
-    return float(json_of(*launcher, JOB, "worker", time.time())["seconds"])
+def script_of(name: str) -> Path:
+    return HERE / "first_step" / f"with_{name}.py"
 
 
-def _imports_alone() -> float:
-    """No launcher can reach the first step sooner than one process can import what it needs."""
-    return float(output_of(sys.executable, "-c", IMPORTS, env={"OMP_NUM_THREADS": "1"}))
+def _reports(*command: object) -> list[Figures]:
+    lines = output_of(*command, env=ENVIRONMENT).splitlines()
+    return [json.loads(line) for line in lines if line.startswith('{"seconds"')]
 
 
-def measure(rounds: int) -> list[Row]:
-    counts = {"pjrt-bridge": 1 + LATER_LAUNCHES, "spawn": 1, "forkserver": 1 + LATER_LAUNCHES}
-    samples = [
-        {name: _launches(name, count) for name, count in counts.items()} for _ in range(rounds)
-    ]
+def _summary(reports: list[Figures]) -> Figures:
+    first, *later = reports
+    seconds = statistics.median(report["seconds"] for report in later or [first])
+    return {"first": first["seconds"], "later": seconds, "memory": first["megabytes"]}
 
-    def median(launcher: str, figure: str) -> float:
-        return statistics.median(sample[launcher][figure] for sample in samples)
 
+def from_python(launcher: str, script: Path, workers: int = WORKERS) -> Figures:
+    count = 1 if launcher == "spawn" else 1 + LATER_LAUNCHES
+    return _summary(_reports(sys.executable, script, launcher, workers, count))
+
+
+def _from_shell(script: Path, *launcher: object) -> list[Figures]:
+    return _reports(*launcher, script, "worker", time.time())
+
+
+def _torchrun(script: Path) -> Figures:
+    command = (sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={WORKERS}")
+    return _summary(_from_shell(script, *command))
+
+
+def _kept_warm(original: Path) -> Figures:
+    """The first run is cold. The script is edited before each of the others."""
+    command = (COMMAND, "run", "--accelerator", "cpu", "-n", WORKERS, "--keep-warm")
+    reports = []
+    with tempfile.TemporaryDirectory() as directory:
+        script = Path(shutil.copy(original, directory))
+        for runs_left in range(LATER_LAUNCHES, -1, -1):
+            reports += _from_shell(script, *command, 30 if runs_left else 0)
+            script.write_text(f"{script.read_text()}\nEDIT = {runs_left}\n")
+    return _summary(reports)
+
+
+LAUNCHERS: dict[str, Callable[[Path], Figures]] = {
+    "spawn": lambda script: from_python("pjrt-bridge", script),
+    "mp.spawn": lambda script: from_python("spawn", script),
+    "forkserver": lambda script: from_python("forkserver", script),
+    "run": _kept_warm,
+    "torchrun": _torchrun,
+}
+
+
+def medians(rounds: int, script: Path, launchers: Iterable[str]) -> dict[str, Figures]:
+    """Takes the launchers in turn, so that a slow spell of the machine falls on all of them."""
+    samples = [{name: LAUNCHERS[name](script) for name in launchers} for _ in range(rounds)]
+    return {
+        name: {key: statistics.median(sample[name][key] for sample in samples) for key in figures}
+        for name, figures in samples[0].items()
+    }
+
+
+def measure(rounds: int, scripts: Iterable[str] = SCRIPTS) -> list[Row]:
     rows = []
-    for work, figure, unit, goal in (
-        ("8 workers to their first DDP step, first launch", "first", "s", 6),
-        ("The same, later launches", "later", "s", 40),
-        ("Memory of the launch (summed PSS)", "memory", "MB", 4),
-    ):
-        ours = median("pjrt-bridge", figure)
-        rows.append(Row(work, unit, ours, "`mp.spawn`", median("spawn", figure), goal))
-        rows.append(Row(work, unit, ours, "`forkserver`", median("forkserver", figure)))
-    floor, first = median("pjrt-bridge", "imports") * 1e3, median("pjrt-bridge", "first") * 1e3
-    rows.append(Row("Our first launch, against its floor", "ms", first, "the imports alone", floor))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=8"]
-    seconds = medians(
-        rounds,
-        ours=lambda: _command(COMMAND, "run", "--accelerator", "cpu", "-n", 8),
-        peer=lambda: _command(*torchrun),
-    )
-    return [
-        *rows,
-        Row("`pjrt-bridge run -n 8`", "s", seconds["ours"], "torchrun", seconds["peer"], 6),
-    ]
+    for name in scripts:
+        took = medians(rounds, script_of(name), LAUNCHERS)
+        for work, ours, figure, peer, goal in (
+            ("a later `spawn`", "spawn", "later", "mp.spawn", 20),
+            ("a later `spawn`", "spawn", "later", "forkserver", None),
+            ("`run --keep-warm`, edited", "run", "later", "torchrun", 15),
+            ("the first `spawn`", "spawn", "first", "mp.spawn", None),
+            ("the first `spawn`", "spawn", "first", "forkserver", None),
+            ("the first `run`", "run", "first", "torchrun", None),
+        ):
+            label = peer if peer == "torchrun" else f"`{peer}`"
+            seconds = took[ours][figure]
+            rows.append(Row(f"{name}: {work}", "s", seconds, label, took[peer][figure], goal))
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scripts", nargs="+", choices=SCRIPTS, default=SCRIPTS)
+    parser.add_argument("--launchers", nargs="+", choices=LAUNCHERS, default=[*LAUNCHERS])
+    parser.add_argument("--rounds", type=int, default=1)
+    options = parser.parse_args()
+    for name in options.scripts:
+        for launcher, took in medians(options.rounds, script_of(name), options.launchers).items():
+            print(f"{name}, {launcher}: first {took['first']:.2f} s, later {took['later']:.3f} s")
+
+
+if __name__ == "__main__":
+    main()
