@@ -32,7 +32,16 @@ def test_examples(command, last_line):
 
 
 @pytest.mark.parametrize(
-    "name", ["resume.py", "sweep.py", "find_hang.py", "jax_export.py", "test_shards.py"]
+    "name",
+    [
+        "resume.py",
+        "sweep.py",
+        "find_hang.py",
+        "jax_export.py",
+        "test_shards.py",
+        "hugging_face_trainer.py",
+        "with_accelerate.py",
+    ],
 )
 def test_the_manual_shows_the_recipe_that_it_runs(name):
     assert f"# {name}\n{(EXAMPLES / name).read_text()}```" in (ROOT / "docs/recipes.md").read_text()
