@@ -24,7 +24,7 @@ from typing import Any
 import psutil
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher import listing, processes
 
 WORKERS = 3
 HANG_SECONDS = 20
@@ -91,7 +91,8 @@ def serve_as_caller() -> None:
                     nprocs=WORKERS,
                     accelerator="cpu",
                     grace_period=1,
-                    preload="torch" if kind == "gloo" else kind == "fork",
+                    preload="torch" if kind == "gloo" else kind != "fresh",
+                    env={"PJRT_BRIDGE_KEEP_WARM": "60" if kind == "kept" else None},
                 )
             finally:
                 launching = False
@@ -102,6 +103,12 @@ def serve_as_caller() -> None:
                 "text": repr(error),
             }
         print(json.dumps(outcome), flush=True)
+
+
+def _adopted_templates() -> list[psutil.Process]:
+    """One that is kept warm has left its first caller, and so has become this process's child."""
+    templates = listing.templates()
+    return [child for child in psutil.Process().children() if child.pid in templates]
 
 
 class Trial:
@@ -141,12 +148,14 @@ class Trial:
                 roles[role] = generation
             parents = {process.pid for process in generation}
             generation = [p for p in psutil.process_iter(["ppid"]) if p.info["ppid"] in parents]
+            if role == "caller":
+                generation += _adopted_templates()
         return roles
 
     def run(self, kind: str) -> tuple[str, str, list[str]]:
         """The role that was signalled, how the launch ended, and what went wrong."""
         caller = self._launch(kind)
-        time.sleep(self._random.uniform(0, 0.12 if kind == "fork" else 0.4))
+        time.sleep(self._random.uniform(0, 0.12 if kind in ("fork", "kept") else 0.4))
         roles = self._roles(caller.pid)
         role = self._random.choice([*roles, *["worker"] * 2 * ("worker" in roles)])
         victim, number = self._random.choice(roles[role]), self._random.choice(SIGNALS)
@@ -169,7 +178,7 @@ class Trial:
             faults.append("unexpected ending")
         if role == "caller" or faults:  # The signal may yet kill it, so it serves no other trial.
             self.end_caller()
-        faults += self._leftovers()
+        faults += self.leftovers(templates_may_stay=kind == "kept")
         if faults:
             print(f"{faults} after {number.name} to the {role}: {outcome}", flush=True)
         return role, outcome["end"], faults
@@ -180,17 +189,17 @@ class Trial:
             self._caller.communicate()
         self._caller = None
 
-    def _leftovers(self) -> list[str]:
+    def leftovers(self, templates_may_stay: bool) -> list[str]:
         """What remains after a moment, apart from a live caller and its template."""
         give_up_at = time.monotonic() + 5
         while True:
             caller = self._caller.pid if self._caller else 0
-            left = []
+            left, spared = [], _adopted_templates() if templates_may_stay or caller else []
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):
                     if process.status() == psutil.STATUS_ZOMBIE:
                         os.waitpid(process.pid, os.WNOHANG)
-                    elif caller not in (process.pid, process.ppid()):
+                    elif caller not in (process.pid, process.ppid()) and process not in spared:
                         left.append(process.pid)
             # Importing torch._dynamo makes its cache there, under any launcher.
             files = {*self._directory.iterdir()} - {*self._directory.glob("torchinductor_*")}
@@ -205,6 +214,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=1000)
     parser.add_argument("--gloo", type=float, default=0.1, help="the share that runs real DDP")
+    parser.add_argument("--keep-warm", type=float, default=0.3, help="the share that is kept warm")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--caller", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -216,13 +226,19 @@ def main() -> int:
         trial = Trial(Path(directory), random.Random(options.seed))
         try:
             with_gloo = round(options.launches * options.gloo)
-            kinds = ["fork" if n % 10 else "fresh" for n in range(options.launches - with_gloo)]
-            results = [trial.run(kind) for kind in kinds]
+            kept = round(options.launches * options.keep_warm)
+            plain = range(options.launches - with_gloo - kept)
+            results = [trial.run("fork" if n % 10 else "fresh") for n in plain]
+            trial.end_caller()
+            results += [trial.run("kept") for _ in range(kept)]
+            processes.send_signal([each.pid for each in _adopted_templates()], signal.SIGTERM)
             trial.end_caller()  # The gloo launches come together, so that they share a template.
+            stayed = trial.leftovers(templates_may_stay=False)
             results += [trial.run("gloo") for _ in range(with_gloo)]
         finally:
             trial.end_caller()
     faults = collections.Counter(fault for _, _, found in results for fault in found)
+    faults.update(stayed)
     print("signalled:", dict(collections.Counter(role for role, _, _ in results)))
     print("ended:", dict(collections.Counter(end for _, end, _ in results)))
     print(f"{len(results)} launches, faults: {dict(faults) or 'none'}")
