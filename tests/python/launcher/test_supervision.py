@@ -155,6 +155,8 @@ def test_a_removed_working_directory(spawn, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", ["", *sys.path])
     tmp_path.rmdir()
+    if run(sys.executable, "-c", "import socket", status=None).returncode != 0:
+        pytest.skip("this Python cannot import there without us either, as 3.13.0 cannot")
     assert spawn(abs) == [0]
 
 
