@@ -1,6 +1,5 @@
 """TPU discovery, meshes and clients, on described hosts and the fake plugin."""
 
-import collections
 import http.server
 import os
 import threading
@@ -10,7 +9,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher.caller import ports
 from support.hosts import srun
 from support.running import answer
 
@@ -157,8 +155,7 @@ def test_workers_run_a_replica_per_device(host, setenv, generation):
 
 
 @pytest.mark.parametrize("shape", [{"TPU_HOST_BOUNDS": "1,1,4"}, {"TPU_TOPOLOGY": "2x2x4"}])
-def test_the_hosts_of_a_slice_form_one_world(host, setenv, monkeypatch, shape):
-    monkeypatch.setattr(ports, "_turns", collections.Counter())  # As at a job's first launch.
+def test_the_hosts_of_a_slice_form_one_world(host, setenv, shape):
     host.tpus("v4", 4)
     setenv(**SLICE, **shape)
     workers = pb.spawn(lambda rank: {**os.environ, "rank": rank, "world": pb.world_size()})
@@ -288,6 +285,7 @@ def test_metadata_is_asked_only_by_a_launch_that_needs_it(metadata, setenv):
     assert metadata.asked == []
 
 
+@pytest.mark.slow
 def test_silent_metadata_means_one_host_and_a_warning(metadata):
     metadata.texts.clear()
     with pytest.warns(RuntimeWarning, match="within 2 s"):
