@@ -53,6 +53,7 @@ def test_run_passes_everything_after_the_target_on(tmp_path, target, preload):
 
 
 @pytest.mark.parametrize("target", [["pack/job.py"], ["-m", "pack.job"]])
+@pytest.mark.slow
 def test_run_preloads_the_scripts_libraries(tmp_path, target):
     write(tmp_path / "pack/job.py", "import sys, torch\nprint('torch._dynamo' in sys.modules)")
     assert run(COMMAND, "run", *target, cwd=tmp_path).stdout == "True\n"
@@ -71,6 +72,7 @@ def test_run_gives_a_script_what_python_would(tmp_path, target):
     assert run(COMMAND, "run", *target, cwd=tmp_path).stdout == expected != ""
 
 
+@pytest.mark.slow
 def test_programs_in_turn_each_form_a_group():
     twice = ["sh", "-c", '"$0" "$1" && "$0" "$1"', sys.executable, ROOT / "examples/cluster.py"]
     assert run(COMMAND, "run", "-n", 2, "--exec", *twice).stdout.count("on 2 replicas") == 2

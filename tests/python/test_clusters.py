@@ -69,12 +69,14 @@ def two_nodes(port, tasks, *rest):
 
 
 @pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
+@pytest.mark.slow
 def test_torchrun_as_two_nodes_inside_srun(job, free_port, tasks):
     together(two_nodes(free_port, tasks, job, 2))
     assert_trained(job, 4, times=2)
 
 
 @pytest.mark.parametrize("tasks", [1, 2], ids=["fan out", "join"])
+@pytest.mark.slow
 def test_torchrun_restarts_a_killed_worker(job, free_port, tasks):
     meeting = [
         "--rdzv-backend=c10d",
@@ -87,11 +89,13 @@ def test_torchrun_restarts_a_killed_worker(job, free_port, tasks):
     assert job.with_suffix(".py.died").exists()
 
 
+@pytest.mark.slow
 def test_torchrun_with_one_task_on_one_host_fans_out(job, free_port):
     run(*TORCHRUN, "--master-addr=127.0.0.1", f"--master-port={free_port}", job, 2)
     assert_trained(job, 2, times=2)
 
 
+@pytest.mark.slow
 def test_run_fans_out_under_torchrun(job, free_port):
     together(two_nodes(free_port, 1, "--no-python", COMMAND, "run", "-n", 2, job, "direct"))
     assert_trained(job, 4, times=1)
@@ -100,6 +104,7 @@ def test_run_fans_out_under_torchrun(job, free_port):
 @pytest.mark.parametrize(
     ("tasks", "argument", "world", "times"), [([1, 1], 2, 4, 2), ([2, 1], "direct", 3, 1)]
 )
+@pytest.mark.slow
 def test_slurm(job, tasks, argument, world, times):
     command = [sys.executable, job, argument]
     step = [
@@ -138,12 +143,14 @@ OVERLAPPING_JOB = """
 
 
 @pytest.mark.parametrize("style", ["plain", "managed"])
+@pytest.mark.slow
 def test_a_host_may_launch_again_while_rank_0_still_serves_the_port(tmp_path, free_port, style):
     command = [sys.executable, write(tmp_path / "job.py", OVERLAPPING_JOB), style]
     step = [(command, srun(task, [1, 1], "127.0.0.1", MASTER_PORT=free_port)) for task in range(2)]
     assert together(step) == ["0\n1\n2\n"] * 2
 
 
+@pytest.mark.slow
 def test_a_launch_that_rank_0_never_begins_meets_its_deadline(free_port):
     code = """
         import datetime, torch.distributed as dist
@@ -159,6 +166,7 @@ def test_a_launch_that_rank_0_never_begins_meets_its_deadline(free_port):
 
 @pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
 @pytest.mark.parametrize("tasks", [1, 3], ids=["fan out", "join"])
+@pytest.mark.slow
 def test_mpirun(job, tasks):
     env = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     run("mpirun", "--oversubscribe", "-n", tasks, sys.executable, job, 3, env=env)

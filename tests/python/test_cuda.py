@@ -240,6 +240,7 @@ def test_an_init_that_fails_on_one_rank_leaves_the_next_with_fresh_keys(fake_cud
     assert pb.spawn(meet, nprocs=2, timeout=120) == [2, 2]
 
 
+@pytest.mark.slow
 def test_hosts_meet_through_a_torch_store(fake_cuda, free_port):
     script = PROGRAMS / "gpu/meet_through_torch.py"
     hosts = [

@@ -14,6 +14,7 @@ RUNNABLE = [page for page in PAGES if re.search("(?m)^```(python|sh)$", page.rea
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_code_blocks(page, tmp_path):
     env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "PYTHONPATH": ""}
     printed, compared = None, 0

@@ -23,6 +23,7 @@ def build_example(tmp_path, *definitions):
     return source / "build/embed"
 
 
+@pytest.mark.slow
 def test_the_example_builds_from_the_wheel_and_runs_as_ranks(tmp_path):
     program = build_example(
         tmp_path, f"-Dpjrt_bridge_DIR={run(COMMAND, '--cmake-dir').stdout.strip()}"

@@ -8,6 +8,7 @@ from support.running import COMMAND, ROOT, run
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.slow
 def test_the_demo():
     printed = run(sys.executable, EXAMPLES / "train_digits.py").stdout
     assert sorted(re.findall(r"replica (\d) of 4 opened Device", printed)) == [*"0123"]
@@ -27,6 +28,7 @@ def test_the_demo():
         ([COMMAND, "run", "-n", 2, "cluster.py"], "slope 3.00 on 2 replicas"),
     ],
 )
+@pytest.mark.slow
 def test_examples(command, last_line):
     assert run(*command, cwd=EXAMPLES).stdout.splitlines()[-1] == last_line
 

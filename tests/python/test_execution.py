@@ -86,6 +86,7 @@ def test_an_array_that_cannot_export_dlpack_is_read_by_numpy(client):
     assert_same(client.put(OnDevice()).numpy(), PAIR)
 
 
+@pytest.mark.slow
 def test_dlpack_tensors_are_put():
     code = """
         import torch
@@ -231,6 +232,7 @@ def test_objects_outlive_shutdown_but_do_not_mix_with_the_next_client():
         pb.init().put(PAIR, buffer.device)
 
 
+@pytest.mark.slow
 def test_100_000_executions_leak_nothing(client):
     add, buffer = client.compile(ADD), client.put(PAIR)
 

@@ -54,6 +54,7 @@ def take(env, *args):
         ("456 456", "", {"idle"}),
     ],
 )
+@pytest.mark.slow
 def test_each_task_gets_a_gpu_of_its_own(gpus, masks, binding, warnings):
     taken = [take(bound(task, masks, binding)) for task in range(len(masks.split()))]
     assert len({gpu for gpu, _ in taken}) == len(taken)

@@ -19,6 +19,8 @@ from support.running import (
 )
 from support.workers import announced
 
+pytestmark = pytest.mark.slow
+
 IMPORTS = """
         import os, sys, torch, pjrt_bridge as pb
         from lightning import Fabric, Trainer

@@ -1,3 +1,5 @@
+import pytest
+
 from support.running import answer
 
 IMPORTS = """
@@ -7,6 +9,7 @@ IMPORTS = """
 """
 
 
+@pytest.mark.slow
 def test_replicas_match_one_process_twice_over_and_listen_only_on_loopback():
     code = f"""{IMPORTS}
         def work(rank):
@@ -27,6 +30,7 @@ def test_replicas_match_one_process_twice_over_and_listen_only_on_loopback():
     assert answer(code) == ("gloo", "cpu", {"127.0.0.1"})
 
 
+@pytest.mark.slow
 def test_a_failure_inside_the_group_is_blamed_on_its_rank():
     code = f"""{IMPORTS}
         def work(rank):
@@ -42,6 +46,7 @@ def test_a_failure_inside_the_group_is_blamed_on_its_rank():
     assert answer(code) == 2
 
 
+@pytest.mark.slow
 def test_the_device_follows_the_launch_and_needs_no_plugin(host):
     host.gpus(4).tpus("v4", 4)
     code = """
@@ -64,6 +69,7 @@ def test_the_device_follows_the_launch_and_needs_no_plugin(host):
     )
 
 
+@pytest.mark.slow
 def test_counters_trace_and_are_never_stale():
     code = f"""{IMPORTS}
         def counts(x):

@@ -38,6 +38,7 @@ def library(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_worker_leaves_what_python_leaves(name, preload, library, tmp_path):
     def outcome(label, *command):
         (directory := tmp_path / label).mkdir()

@@ -43,6 +43,7 @@ def test_a_paused_reader_delays_no_sigterm(tmp_path, stderr):
         assert (caller.wait(DEADLINE), is_running(worker)) == (-signal.SIGTERM, False)
 
 
+@pytest.mark.slow
 def test_a_paused_reader_delays_no_timeout_and_the_loss_is_told(tmp_path):
     with background(
         COMMAND, "run", "--tag-output", "--timeout", 3, *TALKER, cwd=tmp_path
