@@ -3,51 +3,19 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 from support.hosts import srun
-from support.running import COMMAND, python, run, together, write
+from support.running import COMMAND, PROGRAMS, python, run, together
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-
-JOB = """
-    import os, pathlib, signal, sys
-    import pjrt_bridge as pb
-    from pjrt_bridge.integrations.torch import process_group
-    from support import training
-
-    def report():
-        # A file, since torchrun and mpirun may mix the output of ranks within a line.
-        with open(__file__ + ".trained", "a") as file:
-            file.write(f"{pb.global_ordinal()} of {pb.world_size()}\\n")
-
-    def plain(rank):
-        training.check([training.ddp(rank)], 1)
-        report()
-
-    def managed(rank):
-        with process_group():
-            model = training.DistributedDataParallel(training.network())
-            if "--die-once" in sys.argv and rank == 1 and not os.path.exists(__file__ + ".died"):
-                pathlib.Path(__file__ + ".died").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
-            training.check([training.train(model, rank, pb.world_size())], 1)
-            training.dist.barrier()
-        report()
-
-    if __name__ == "__main__":
-        if sys.argv[1] == "direct":
-            managed(pb.global_ordinal())
-        else:
-            for work in (managed, plain):
-                pb.spawn(work, nprocs=int(sys.argv[1]))
-"""
 
 
 @pytest.fixture
 def job(tmp_path):
-    return write(tmp_path / "job.py", JOB)
+    return Path(shutil.copy(PROGRAMS / "cluster/training.py", tmp_path / "job.py"))
 
 
 def assert_trained(job, world, times):
@@ -115,37 +83,14 @@ def test_slurm(job, tasks, argument, world, times):
     assert_trained(job, world, times)
 
 
-OVERLAPPING_JOB = """
-    import pathlib, sys, time
-    import pjrt_bridge as pb
-    from pjrt_bridge.integrations.torch import process_group
-    from support import training
-    from support.workers import announce, await_file
-
-    def managed(rank):
-        with process_group():
-            model = training.DistributedDataParallel(training.network())
-            return training.train(model, rank, 2)
-
-    def work(rank, launch):
-        announce(pathlib.Path(__file__).with_name(f"began-{launch}-{rank}"))
-        weights = {"plain": training.ddp, "managed": managed}[sys.argv[1]](rank)
-        if rank == 0 and launch < 2:  # As if it saved a checkpoint.
-            await_file(pathlib.Path(__file__).with_name(f"began-{launch + 1}-1"))
-            time.sleep(1)
-        return weights
-
-    if __name__ == "__main__":
-        for launch in range(3):
-            training.check(pb.spawn(work, [launch]), 1)
-            print(launch)
-"""
-
-
 @pytest.mark.parametrize("style", ["plain", "managed"])
 @pytest.mark.slow
 def test_a_host_may_launch_again_while_rank_0_still_serves_the_port(tmp_path, free_port, style):
-    command = [sys.executable, write(tmp_path / "job.py", OVERLAPPING_JOB), style]
+    command = [
+        sys.executable,
+        shutil.copy(PROGRAMS / "cluster/overlapping_launches.py", tmp_path),
+        style,
+    ]
     step = [(command, srun(task, [1, 1], "127.0.0.1", MASTER_PORT=free_port)) for task in range(2)]
     assert together(step) == ["0\n1\n2\n"] * 2
 

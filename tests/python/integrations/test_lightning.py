@@ -10,6 +10,7 @@ from support.hosts import srun
 from support.running import (
     DEADLINE,
     PROGRAMS,
+    answer_of,
     background,
     python,
     run,
@@ -36,62 +37,11 @@ def last_line(code, **options):
 
 
 def test_after_fit_the_caller_has_what_one_process_would(tmp_path):
-    code = """
-        class Late(Model):  # Its layers exist only once setup has run, and its schedule refers to it.
-            def __init__(self):
-                super().__init__()
-                del self.network
-            def setup(self, stage):
-                if not hasattr(self, "network"):
-                    self.network = training.network()
-            def configure_optimizers(self):
-                optimizer = training.optimizer_for(self)
-                steps = self.trainer.estimated_stepping_batches
-                return [optimizer], [torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: 1 - self.current_epoch / 99 / steps)]
-
-        def fit(name, **options):
-            model, saver = Late(), ModelCheckpoint(monitor="loss")
-            options = QUIET | options | {"enable_checkpointing": True, "default_root_dir": name}
-            trainer = Trainer(callbacks=[saver], **options)
-            trainer.fit(model, loader())
-            trainer.save_checkpoint(name + ".ckpt")
-            saved = torch.load(name + ".ckpt")
-            assert os.path.exists(saver.best_model_path)
-            assert trainer.optimizers[0].param_groups[0]["params"][0] is next(model.parameters())
-            outcome = [saved[key] for key in ("state_dict", "global_step", "epoch", "lr_schedulers")]
-            outcome += [saved["optimizer_states"][0]["state"], trainer.callback_metrics["loss"], saver.best_model_score]
-            outcome += [trainer.predict(model, loader(5)), trainer.test(model, loader(), verbose=False)]
-            trainer.fit_loop.max_epochs += 2
-            trainer.fit(model, loader())
-            return [*outcome, trainer.global_step, training.weights_of(model)]
-
-        pb.init("cpu", 2)
-        spawned = fit("spawned", strategy=SpawnStrategy(), devices=2)
-        torch.testing.assert_close(spawned, fit("alone"), atol=1e-5, rtol=0)
-        print(spawned[1], spawned[-2], len(spawned[7]))
-    """
-    assert last_line(code, cwd=tmp_path) == "5 7 5"
+    assert answer_of("lightning/like_one_process.py", cwd=tmp_path) == (5, 7, 5)
 
 
 def test_optimizers_that_cannot_be_pickled_and_loaders_of_other_forms(tmp_path):
-    code = """
-        class Locked(Model):
-            def configure_optimizers(self):
-                optimizer = training.optimizer_for(self)
-                optimizer.defaults["lock"] = __import__("threading").Lock()
-                return optimizer
-        model, trainer = Locked(), Trainer(strategy=SpawnStrategy(), devices=2, **QUIET)
-        trainer.fit(model, loader())
-        training.check([training.weights_of(model)], 1)
-        made_again = len(trainer.optimizers[0].state)
-        data, torch_data = loader().dataset, torch.utils.data
-        by_sampler = torch_data.BatchSampler(torch_data.SequentialSampler(data), 5, False)
-        trainer, model = Trainer(strategy=SpawnStrategy(), devices=2, **QUIET), Model()
-        for batches in (loader(100), torch_data.DataLoader(data, batch_sampler=by_sampler)):
-            torch.testing.assert_close(trainer.predict(model, batches), [model.predict_step(b) for b in batches])
-        print(made_again)
-    """
-    assert last_line(code, cwd=tmp_path) == "4"
+    assert answer_of("lightning/odd_optimizer_and_loaders.py", cwd=tmp_path) == 4
 
 
 def test_weights_come_back_whatever_else_cannot(tmp_path):
@@ -143,23 +93,7 @@ def test_a_notebook_fits_twice_and_launches_fabric(tmp_path):
 
 
 def test_workers_that_already_run(tmp_path):
-    code = """
-        def work(rank):
-            for make in (Trainer, Fabric):
-                for request in ({}, {"devices": 3}):
-                    with pytest.raises(pb.InvalidArgumentError, match="Pass devices=2"):
-                        make(accelerator="cpu", plugins=[LaunchEnvironment()], **request)
-            with pytest.warns(RuntimeWarning, match="a model of its own"):
-                Trainer(**QUIET)
-            model = Model()
-            Trainer(devices=2, plugins=[LaunchEnvironment()], **QUIET).fit(model, loader())
-            assert pb.world_size() == 2
-            return training.weights_of(model)
-        import pytest
-        training.check(pb.spawn(work, nprocs=2, env={"SLURM_NTASKS": "1", "SLURM_PROCID": "0"}), 2)
-        print("matched")
-    """
-    assert last_line(code, cwd=tmp_path) == "matched"
+    assert answer_of("lightning/in_workers.py", cwd=tmp_path) is True
 
 
 def test_misuse_says_what_to_do():

@@ -1,6 +1,6 @@
 import pytest
 
-from support.running import answer
+from support.running import answer, answer_of
 
 IMPORTS = """
         import psutil, torch, torch.distributed as dist
@@ -11,23 +11,7 @@ IMPORTS = """
 
 @pytest.mark.slow
 def test_replicas_match_one_process_twice_over_and_listen_only_on_loopback():
-    code = f"""{IMPORTS}
-        def work(rank):
-            for _ in range(2):
-                with process_group() as device:
-                    model = training.DistributedDataParallel(training.network().to(device))
-                    weights = training.train(model, rank, pb.world_size(), device)
-                    addresses = {{each.laddr.ip for each in psutil.Process().net_connections()}}
-                    facts = (dist.get_backend(), str(device), addresses)
-                assert not dist.is_initialized() and not pb.is_initialized()
-            return weights, facts
-        training.check([work(0)[0]], 1)
-        for count in (2, 3):
-            weights, facts = zip(*pb.spawn(work, nprocs=count))
-            training.check(weights, count)
-        print(facts[0])
-    """
-    assert answer(code) == ("gloo", "cpu", {"127.0.0.1"})
+    assert answer_of("torch_groups/twice_over.py") == ("gloo", "cpu", {"127.0.0.1"})
 
 
 @pytest.mark.slow

@@ -1,12 +1,13 @@
 """Every test here runs twice: with workers forked from the template, and as fresh interpreters."""
 
 import functools
+import shutil
 import sys
 
 import pytest
 
 import pjrt_bridge as pb
-from support.running import write
+from support.running import PROGRAMS, write
 
 PREAMBLE = """
 import atexit, functools, os, pathlib, signal, subprocess, sys, time
@@ -38,3 +39,13 @@ def script(preload, tmp_path):
         return [sys.executable, path]
 
     return make
+
+
+@pytest.fixture
+def program(preload, tmp_path, monkeypatch):
+    """The same for a file in tests/programs/callers, which imports both from `support.caller`."""
+    monkeypatch.setenv("CALLER_PRELOAD", str(preload))
+    return lambda name: [
+        sys.executable,
+        shutil.copy(PROGRAMS / "callers" / name, tmp_path / "job.py"),
+    ]

@@ -15,34 +15,13 @@ import pytest
 from support.running import DEADLINE, PROGRAMS, background, is_running, run, wait_until
 from support.workers import announced
 
-FAMILY = """
-    import multiprocessing.util
-    def work(rank):
-        multiprocessing.util.get_temp_dir()
-        stubborn = "trap '' TERM; sleep 1000 & echo $!"
-        daemon = subprocess.Popen(["sh", "-c", stubborn], stdout=subprocess.PIPE, start_new_session=True)
-        child = subprocess.Popen(["sleep", "1000"])
-        announce(HERE / str(rank), os.getppid(), os.getpid(), child.pid, int(daemon.stdout.readline()))
-        await_file(HERE / "go")
-        if (HERE / "fail").exists():
-            raise ValueError
-    if __name__ == "__main__":
-        try:
-            spawn(work, nprocs=2)
-        except (KeyboardInterrupt, pb.Error) as error:
-            print(type(error).__name__, error.__context__, spawn(abs, nprocs=2), flush=True)
-        else:
-            print("returned", flush=True)
-        await_file(HERE / "leave")
-"""
-
 
 @pytest.fixture
-def family(script, tmp_path):
+def family(program, tmp_path):
     """A caller whose workers have children and daemons; yields it and their pids."""
     with (
         tempfile.TemporaryDirectory() as temp,  # tmp_path may be too long for a launch to use.
-        background(*script(FAMILY), env={"TMPDIR": temp}, start_new_session=True) as caller,
+        background(*program("family.py"), env={"TMPDIR": temp}, start_new_session=True) as caller,
     ):
         (tmp_path / "temp").symlink_to(temp)
         wait_until(lambda: os.listdir(temp))

@@ -86,30 +86,9 @@ def test_a_peers_exception_on_sigterm_is_not_the_cause(spawn, tmp_path):
 
 @needs("torch")
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "ending", ["raise ValueError('the real cause')", "os.kill(os.getpid(), 9)"]
-)
-def test_the_cause_is_named_though_its_peers_fail_first(script, ending):
-    command = script(f"""
-        import socket, stat, torch, torch.distributed as dist
-        def work(rank):
-            dist.init_process_group("gloo")
-            dist.barrier()
-            if rank != 1:
-                atexit.register(announce, HERE / str(rank))
-                return dist.recv(torch.ones(1), 1)
-            import psutil
-            for connection in psutil.Process().net_connections():
-                if connection.status == "ESTABLISHED":
-                    socket.fromfd(connection.fd, connection.family, connection.type).shutdown(2)
-            await_file(HERE / "0", HERE / "2")
-            {ending}
-        if __name__ == "__main__":
-            try:
-                spawn(work, nprocs=3, grace_period=60)
-            except pb.WorkerError as error:
-                print(error.rank, str(error).count("by peer"))
-    """)
+@pytest.mark.parametrize("ending", ["raises", "killed"])
+def test_the_cause_is_named_though_its_peers_fail_first(program, ending):
+    command = [*program("peers_fail_first.py"), ending]
     assert run(*command).stdout == "1 2\n"
 
 

@@ -37,24 +37,8 @@ def test_tags_go_on_whole_lines_of_any_bytes(script):
 
 
 @pytest.mark.parametrize("unbuffered", ["", "1"], ids=["buffered", "unbuffered"])
-def test_no_rank_prints_inside_the_line_of_another(script, unbuffered):
-    command = script("""
-        def work(rank):
-            for stream in (sys.stdout, sys.stderr):
-                class Interrupting:
-                    def __str__(self):
-                        (HERE / stream.name).touch()
-                        await_file(HERE / f"{stream.name} done")
-                        return "line"
-                if rank == 0:
-                    print("long", Interrupting(), file=stream)
-                else:
-                    await_file(HERE / stream.name)
-                    print("short", file=stream)
-                    (HERE / f"{stream.name} done").touch()
-        if __name__ == "__main__":
-            spawn(work, nprocs=2)
-    """)
+def test_no_rank_prints_inside_the_line_of_another(program, unbuffered):
+    command = program("interrupted_line.py")
     done = run(*command, env={"PYTHONUNBUFFERED": unbuffered})
     assert done.stdout == done.stderr == "short\nlong line\n"
 

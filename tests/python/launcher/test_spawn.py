@@ -137,21 +137,7 @@ def test_the_callers_streams_may_be_closed(script, tmp_path):
     assert (tmp_path / "result").read_text() == "['', '']"
 
 
-def test_a_worker_ends_as_python_does(script, tmp_path):
-    command = script("""
-        import gzip, tempfile, threading
-        left_open = []
-        def work(rank):
-            sys.stdout.reconfigure(encoding="utf-8")
-            left_open.append(tempfile.NamedTemporaryFile("w", suffix=".scratch", dir=HERE))
-            left_open.extend([open(HERE / "plain", "w"), gzip.open(HERE / "zipped", "wt")])
-            for file in left_open:
-                file.write("saved")
-            atexit.register(print, "exit handler", end="")
-            threading.Timer(0.2, print, ["thread"]).start()
-        if __name__ == "__main__":
-            spawn(work)
-            print("", (HERE / "plain").read_text(), gzip.open(HERE / "zipped", "rt").read())
-    """)
+def test_a_worker_ends_as_python_does(program, tmp_path):
+    command = program("leaves_things_open.py")
     assert run(*command).stdout == "thread\nexit handler saved saved\n"
     assert list(tmp_path.glob("*.scratch")) == []
