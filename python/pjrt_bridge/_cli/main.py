@@ -1,16 +1,19 @@
 """Parses the command line, and turns errors into messages and exit statuses."""
 
 import argparse
+import gc
+import importlib
 import signal
 import sys
 import warnings
 from pathlib import Path
 
 import pjrt_bridge as pb
-from pjrt_bridge._cli import devices, doctor, ps, run
+
+_COMMANDS = ("devices", "doctor", "run", "ps")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(names: tuple[str, ...]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pjrt-bridge",
         description="Find this host's devices, check them, and start one worker on each.",
@@ -21,7 +24,8 @@ def _parser() -> argparse.ArgumentParser:
         "--cmake-dir", action="store_true", help="print where find_package finds the C++ core"
     )
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, module in (("devices", devices), ("doctor", doctor), ("run", run), ("ps", ps)):
+    for name in names:
+        module = importlib.import_module(f"pjrt_bridge._cli.{name}")
         command = commands.add_parser(
             name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
         )
@@ -35,7 +39,11 @@ def _show_warning(message: object, *args: object, **kwargs: object) -> None:
 
 
 def main() -> int:
-    parser = _parser()
+    # Our own imports are most of a warm start, so only one command's are made, and none collects.
+    gc.disable()
+    parser = _parser(tuple(name for name in _COMMANDS if [name] == sys.argv[1:2]) or _COMMANDS)
+    gc.freeze()
+    gc.enable()
     arguments = parser.parse_args()
     if arguments.cmake_dir:
         print(Path(pb.native.__file__).parent / "lib" / "cmake" / "pjrt_bridge")

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 import tempfile
 from pathlib import Path
 
@@ -21,7 +20,7 @@ def choose() -> Path:
     with contextlib.suppress(OSError):
         parents.insert(0, os.path.abspath(tempfile.gettempdir()))
     for parent in filter(_is_usable, parents):
-        return Path(parent, f"pjrt-{secrets.token_hex(6)}")
+        return Path(parent, f"pjrt-{os.urandom(6).hex()}")
     raise UnavailableError(
         f"The launch needs a temporary directory, and none of {', '.join(parents)} will do.",
         f"Set TMPDIR to a writable one with free space, of at most {_LONGEST_PARENT} characters.",

@@ -1,7 +1,7 @@
 """The port on which a job's workers meet. Nothing here listens on it."""
 
 import contextlib
-import secrets
+import random
 import socket
 from collections.abc import Iterator
 
@@ -27,7 +27,7 @@ def reserve() -> Iterator[int]:
     """A free port that no other launch on this host, from any process, gets meanwhile."""
     with socket.socket(socket.AF_UNIX) as claim:
         for _ in range(_ATTEMPTS):
-            port = secrets.choice(_CANDIDATES)  # Not `random`, whose state is the user's.
+            port = random.SystemRandom().choice(_CANDIDATES)  # The global state is the user's.
             if not _is_free(port):
                 continue
             try:

@@ -1,4 +1,7 @@
-"""What the caller, the template, a launch's keeper and its workers say to each other."""
+"""What the caller, the template, a launch's keeper and its workers say to each other.
+
+Each method that `dataclass` generates is compiled at every start, so a message has only `__init__`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from typing import NamedTuple
 from pjrt_bridge._values import EnvironmentChanges
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class FunctionJob:
     """Comes with the descriptors of a parcel that holds the function and its arguments."""
 
@@ -24,14 +27,14 @@ class FunctionJob:
     is_plain: bool
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ScriptJob:
     argv: list[str]
     is_module: bool
     choices: frozenset[str] = frozenset()  # Variables that the script may not change.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ProgramJob:
     argv: list[str]
     path: str
@@ -58,7 +61,7 @@ class Recipe:
     confinement: tuple[object, ...]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class TemplateOrder:
     """The first message to a new template."""
 
@@ -76,7 +79,7 @@ class Forecast:
     mentioned: frozenset[str] = frozenset()  # Every package that the job or its caller names.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Needs:
     """Asks a template to get ready for a launch. Comes with the working directory's descriptor.
 
@@ -93,7 +96,7 @@ class Needs:
     or_retire: bool = False  # Whether, if it is unfit, it must make room for another.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LeftOut:
     """A module that each worker imports for itself."""
 
@@ -102,19 +105,19 @@ class LeftOut:
     is_missing: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Ready:
     pid: int
     left_out: list[LeftOut]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Unfit:
     reason: str
     suits_others: bool = False  # Whether it only holds more than this job wants.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class LaunchOrder:
     """Comes with LaunchDescriptors, then the job's own."""
 
@@ -142,7 +145,7 @@ class LaunchDescriptors(NamedTuple):
     stderr: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Accepted:
     pass
 
@@ -150,13 +153,13 @@ class Accepted:
 # On a launch's control socket. The caller's signal handler also sends a signal as a bare byte.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class SendSignal:
     number: int
     local_ranks: list[int]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Started:
     """Comes with the pipes of the relayed descriptors."""
 
@@ -164,21 +167,21 @@ class Started:
     pid: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Exited:
     local_rank: int
     exit_code: int  # Negative for a signal.
     crash: str  # Its stacks, if it crashed.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class PassedOn:
     """The workers have got, or are about to get, a signal that the caller got."""
 
     number: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Broken:
     """The keeper cannot go on."""
 
@@ -188,7 +191,7 @@ class Broken:
 # From a worker to the caller.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Returned:
     """Comes with the descriptors of a parcel that holds the result."""
 
@@ -196,7 +199,7 @@ class Returned:
     ordinal: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Raised:
     local_rank: int
     ordinal: int
@@ -207,7 +210,7 @@ class Raised:
     is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Opened:
     """Comes with the pipes of a replica other than its process's first."""
 
@@ -215,7 +218,7 @@ class Opened:
     replica: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Numbered:
     """A framework has given a replica its rank."""
 
@@ -224,7 +227,7 @@ class Numbered:
     ordinal: int
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Debugging:
     local_rank: int
     active: bool
