@@ -29,7 +29,7 @@ class Watch:
         self._is_trusted = is_trusted
         self._unseeded: dict[random.Random, tuple[object, bool]] = {}  # Its state, and its trust.
         self._entropy: dict[int, bool] = {}  # What the system gave, and the taker's trust.
-        self._may_have_seeded_numpy = False
+        self._numpy_seed_count = 0  # At most.
         self._globals_before = _state_of_globals()
 
     @contextlib.contextmanager
@@ -50,7 +50,7 @@ class Watch:
             return drawn
 
         def noting_bits(size: int, /) -> bytes:
-            self._may_have_seeded_numpy |= size == _NUMPY_SEED_BYTES
+            self._numpy_seed_count += size == _NUMPY_SEED_BYTES
             return noting_urandom(size)
 
         module: Any = random
@@ -77,10 +77,16 @@ class Watch:
 
     def _numpy_generators(self) -> list[Any]:
         numpy_random = sys.modules.get("numpy.random")
-        if not self._may_have_seeded_numpy or not numpy_random:
+        if not self._numpy_seed_count or not numpy_random:
             return []
+        if self._numpy_seed_count == 1 and _entropy_of(_global_bits(numpy_random)) in self._entropy:
+            return [_global_bits(numpy_random)]  # Which spares a search of every object.
         kind = numpy_random.BitGenerator
         return [item for item in gc.get_objects() if issubclass(type(item), kind)]
+
+
+def _global_bits(numpy_random: Any) -> Any:
+    return numpy_random.mtrand._rand._bit_generator
 
 
 def _entropy_of(bits: Any) -> object:
@@ -101,7 +107,7 @@ def _state_of_globals() -> list[object]:
     """Changes when a global generator is seeded or drawn from, but not when it is first made."""
     states: list[object] = [random.getstate()]
     if numpy_random := sys.modules.get("numpy.random"):
-        bits = numpy_random.mtrand._rand._bit_generator
+        bits = _global_bits(numpy_random)
         if _entropy_of(bits) is None or not _is_untouched(bits):
             states.append(_copy(bits).random_raw())
     if generator := getattr(sys.modules.get("torch"), "default_generator", None):

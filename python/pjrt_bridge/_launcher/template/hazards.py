@@ -54,7 +54,7 @@ class Watch:
         self._temporary: list[str] = []
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in EVENTS and not self._may_keep_things():
+        if not self._may_keep_things():
             self._temporary.append(arguments[0])
 
     def finish(self) -> str | None:

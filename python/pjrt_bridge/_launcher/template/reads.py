@@ -170,7 +170,7 @@ class Watch:
             self.reads.written.add(os.fsdecode(arguments[0]))
         elif event == "ctypes.dlsym" and arguments[1] in ("getenv", "environ"):
             self.reads.prefixes.add(EVERYTHING)
-        elif event == "exec" and imports.OURS in map(imports.package_of, arguments[0].co_names):
+        elif event == "exec" and imports.OURS in " ".join(arguments[0].co_names):
             sys.setprofile(self._note_call)
 
     def _note_file(self, path: object = None) -> None:

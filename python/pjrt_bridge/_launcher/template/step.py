@@ -90,8 +90,7 @@ class Import:
                 sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not watcher]
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        self._reads.hear(event, arguments)
-        self._hazards.hear(event, arguments)
+        (self._hazards if event in hazards.EVENTS else self._reads).hear(event, arguments)
 
     def _note_search(self, name: str, is_import: bool) -> None:
         if is_import:
@@ -109,7 +108,9 @@ class Import:
     def _is_own(self, package: str) -> bool:
         path = self._known.path
         files = path.locate(package)
-        return bool(files) and files[0].endswith(".py") and not path.is_library(package)
+        if not files or not files[0].endswith(".py") or path.is_installed(files[0]):
+            return False
+        return not path.is_library(package)
 
     def _is_trusted(self) -> bool:
         """Whether the running code is part of a framework's import, whose forks we have tested."""
