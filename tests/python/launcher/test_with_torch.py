@@ -1,12 +1,14 @@
 """Unmodified torch code in workers."""
 
+import socket
 import sys
+import threading
 import types
 
 import pytest
 
 import pjrt_bridge as pb
-from pjrt_bridge._frameworks.torch import groups
+from pjrt_bridge._frameworks.torch import early_ranks, groups
 from pjrt_bridge._launcher.caller import ports
 from support.running import PROGRAMS, needs, run
 
@@ -104,3 +106,17 @@ def test_unseeded_generators_differ_and_pools_have_their_size(script):
             print(spawn(pools) == [{pb.discover()["cpu"].device_count}], spawn(pools, env={"OMP_NUM_THREADS": 1}))
     """)
     assert run(*command).stdout == "12\nTrue [{1}]\n"
+
+
+def test_a_rank_that_is_early_connects_only_once_the_store_listens(free_port):
+    def create_store(hostname, port, rank):
+        return socket.create_connection((hostname, port), timeout=60).close() or rank
+
+    module = types.SimpleNamespace(_create_c10d_store=create_store)
+    early_ranks.wait_for_rank_zero(module)
+    with socket.socket() as server:
+        server.bind(("127.0.0.1", free_port))
+        with pytest.raises(ConnectionRefusedError):
+            module._create_c10d_store("127.0.0.1", free_port, 0)
+        threading.Timer(0.1, server.listen).start()
+        assert module._create_c10d_store("127.0.0.1", free_port, 1) == 1

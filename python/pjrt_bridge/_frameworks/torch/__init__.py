@@ -5,7 +5,7 @@ from typing import Any
 
 from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
-from pjrt_bridge._frameworks.torch import groups, regrouping, stores, tensors
+from pjrt_bridge._frameworks.torch import early_ranks, groups, regrouping, stores, tensors
 
 
 def _after_fork(torch: Any) -> None:
@@ -43,6 +43,7 @@ FRAMEWORK = Framework(
     ),
     remedies={
         "torch.distributed": _remedy_distributed,
+        "torch.distributed.rendezvous": early_ranks.wait_for_rank_zero,
         "torch.nn.parallel.distributed": groups.outlive_reducers,
     },
     before_teardown=groups.drop_all,
