@@ -13,11 +13,12 @@ import select
 import shutil
 import signal
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge._launcher import listing, processes
-from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
+from pjrt_bridge._launcher.template import exit_handlers, huge_pages, job_signals, keeper
 from pjrt_bridge._launcher.template.preloads import Preloads, silence
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
@@ -96,6 +97,7 @@ class _Template:
         self._idle_seconds = 0.0
         self._idle_at = time.monotonic() + _SECONDS_TO_REPLY
         self._learn_at = math.inf
+        self._tidying: Iterator[bool] = iter(())  # Only while no fork shares the memory.
         self._children = processes.ChildWatch()
         if order.addresses:
             signal.signal(signal.SIGTERM, lambda number, frame: self._ask_to_retire())
@@ -110,7 +112,8 @@ class _Template:
 
     def serve(self) -> None:
         while self._running or not self._is_retired:
-            self._wait()
+            is_busy = self._running or any(caller.needs for caller in self._callers)
+            self._wait(0 if not is_busy and next(self._tidying, False) else keeper.POLL_SECONDS)
             self._clean_up_after_keepers()
             now = time.monotonic()
             if self._running:
@@ -128,15 +131,15 @@ class _Template:
             self._listener.close()
             self._listener = None
 
-    def _wait(self) -> None:
-        """Handles what is ready, or soon becomes so."""
+    def _wait(self, seconds: float) -> None:
+        """Handles what is ready, or becomes so within the time."""
         callers = {caller.channel.fileno(): caller for caller in self._callers}
         poller = select.poll()
         for descriptor in (*callers, self._children.fileno()):
             poller.register(descriptor, select.POLLIN)
         if self._listener:
             poller.register(self._listener, select.POLLIN)
-        for descriptor, _ in poller.poll(keeper.POLL_SECONDS * 1000):
+        for descriptor, _ in poller.poll(seconds * 1000):
             if descriptor in callers:
                 self._hear(callers[descriptor])
             elif self._listener and (accepted := kept.accept(self._listener)):
@@ -220,6 +223,7 @@ class _Template:
         self._learn_at, self._ready_for = math.inf, None
         if self._preloads:
             self._import(self._preloads, None)
+        self._tidying = huge_pages.collapse()
         os.chdir("/")  # So that it keeps no file system busy.
 
     def _launch(self, caller: _Caller, launch: LaunchOrder, descriptors: list[int]) -> None:
@@ -262,6 +266,7 @@ class _Template:
                 self._preloads.study(launch.lessons)
             self._idle_at = time.monotonic() + self._idle_seconds
             self._learn_at = time.monotonic() + _SECONDS_BEFORE_LEARNING
+            self._tidying = huge_pages.collapse()
 
 
 def _restore_variable(name: str, needs: Needs) -> None:

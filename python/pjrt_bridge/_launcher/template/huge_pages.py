@@ -1,0 +1,32 @@
+"""Moving the template's memory to huge pages, while it has nothing else to do.
+
+A fork copies an entry for every page, so this makes each about three times quicker. A worker that
+writes to a huge page still copies only the small one. Before Linux 6.1 it has no effect.
+"""
+
+import ctypes
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+from pjrt_bridge._launcher.processes import libc
+
+_MADV_COLLAPSE = 25
+_PAGES = mmap.PAGESIZE // 8  # In a huge page: as many as a page of the page table has entries.
+_SIZE = _PAGES * mmap.PAGESIZE
+
+
+def collapse() -> Iterator[bool]:
+    """Yields after each huge page, which takes a few milliseconds at most."""
+    is_resident = (ctypes.c_ubyte * _PAGES)()
+    for line in Path("/proc/self/maps").read_bytes().splitlines():
+        span, permissions, _, _, _, *name = line.split()
+        if permissions != b"rw-p" or name not in ([], [b"[heap]"]):
+            continue
+        start, end = (int(address, 16) for address in span.split(b"-"))
+        for address in range(-(-start // _SIZE) * _SIZE, end - _SIZE + 1, _SIZE):
+            where = ctypes.c_void_p(address), ctypes.c_size_t(_SIZE)
+            # One that is mostly untouched would only take more memory.
+            if libc.mincore(*where, is_resident) == 0 and sum(is_resident) > _PAGES * 3 // 4:
+                libc.madvise(*where, _MADV_COLLAPSE)
+                yield True
