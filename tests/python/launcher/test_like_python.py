@@ -1,5 +1,6 @@
 """The same program leaves the same files, output and status under plain Python and in a worker."""
 
+import json
 import os
 import sys
 import threading
@@ -9,7 +10,7 @@ import zipfile
 import pytest
 
 import pjrt_bridge as pb
-from support.running import COMMAND, PROGRAMS, run, write
+from support.running import COMMAND, PROGRAMS, needs, run, without_network, write
 
 ENDINGS = PROGRAMS / "endings"
 NAMES = [
@@ -47,11 +48,30 @@ def test_a_worker_leaves_what_python_leaves(name, preload, library, tmp_path):
         return done.returncode, done.stdout, files
 
     program = [ENDINGS / "programs.py", name]
-    modules = "none" if preload is False else "preloaded,logging.handlers,multiprocessing.pool"
+    modules = "none" if preload is False else "preloaded,gzip,logging.handlers,multiprocessing.pool"
     expected = outcome("python", sys.executable, *program)
     assert expected[2], "the program shows nothing"
     assert outcome("run", COMMAND, "run", "--preload", modules, *program) == expected
     assert outcome("spawn", sys.executable, *program, "spawn", modules) == expected
+
+
+@pytest.mark.slow
+@needs("transformers")
+@needs("lightning")
+@needs("jax")
+def test_so_does_a_fork_of_a_template_that_holds_the_large_libraries(library, tmp_path):
+    def files_in(directory):
+        return {file.name: file.read_bytes() for file in directory.iterdir()}
+
+    env = {"ENDINGS_LIBRARY": library, "JAX_PLATFORMS": "cpu"}
+    modules = "preloaded,transformers.trainer,lightning,jax"
+    each = [sys.executable, ENDINGS / "run_each.py", COMMAND, modules, *NAMES]
+    outcomes = json.loads(run(*without_network(), *each, cwd=tmp_path, env=env, timeout=800).stdout)
+    for name in NAMES:
+        (plain := tmp_path / f"plain {name}").mkdir()
+        done = run(sys.executable, ENDINGS / "programs.py", name, cwd=plain, status=None, env=env)
+        assert (name, outcomes[name]) == (name, [done.returncode, done.stdout])
+        assert files_in(tmp_path / name) == files_in(plain)
 
 
 def test_a_failed_worker_closes_its_files_though_a_thread_never_ends(spawn, tmp_path):

@@ -22,6 +22,7 @@ import types
 from collections.abc import Callable, Iterable
 
 from pjrt_bridge import _frameworks, native
+from pjrt_bridge._launcher import imports
 
 _modules: dict[str, types.ModuleType] = {}
 _finalized: set[bytes] = set()
@@ -69,6 +70,10 @@ def _set_modules_aside(own_marker: object, in_use: list[object]) -> None:
     if id(own_marker) not in visible or id(_kept) in visible:
         gc.unfreeze()  # The program has frozen or thawed objects itself, so all are torn down.
         _kept.extend(_modules.values())
+        # Modules are cleared newest first, and the template's order is not the program's. What a
+        # library holds may need a standard module to close, so those go last.
+        for name in [name for name in sys.modules if not imports.is_standard(name)]:
+            sys.modules[name] = sys.modules.pop(name)
         return
     last = types.ModuleType("last")
     vars(last)["hook"] = _WhenDropped(lambda: _finalize_leftovers(in_use))
