@@ -5,24 +5,25 @@ import importlib
 import os
 from pathlib import Path
 
+import startup
 from measuring import Row
 
 SUITES = ("startup", "eight_workers", "calls", "scaling", "large_values", "restarts", "exchanges")
 
 
 def draw(rows: list[Row], path: Path) -> None:
-    """The rows that are waits for a first step, a panel for each kind of work."""
+    """The rows of warm starts, a panel for each script and each way to launch it."""
     from matplotlib import pyplot
 
     panels: dict[str, dict[str, float]] = {}
     for row in rows:
-        if row.unit == "s":
+        if row.work.endswith((startup.LATER_SPAWN, startup.KEPT_WARM)):
             bars = panels.setdefault(row.work.replace("`", ""), {"pjrt-bridge": row.ours})
             bars[row.peer_name.strip("`")] = row.peer
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart"})
     heights = [len(bars) for bars in panels.values()]
     figure, axes = pyplot.subplots(
-        len(panels), sharex=True, figsize=(7, 3.8), height_ratios=heights, layout="constrained"
+        len(panels), sharex=True, figsize=(7, 6.5), height_ratios=heights, layout="constrained"
     )
     for axis, (work, bars) in zip(axes, panels.items(), strict=True):
         drawn = axis.barh([*bars], [*bars.values()], color=["#1f6feb", "#aab", "#aab"])

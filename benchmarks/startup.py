@@ -19,6 +19,7 @@ from measuring import COMMAND, HERE, Row, output_of
 SCRIPTS = ("torch", "lightning", "transformers")
 WORKERS = min(len(os.sched_getaffinity(0)), 8)
 LATER_LAUNCHES = 5
+LATER_SPAWN, KEPT_WARM = "a later `spawn`", "`run --keep-warm`, edited"
 ENVIRONMENT = {"PYTHONPATH": str(HERE.absolute()), "HF_HUB_OFFLINE": "1"}
 
 Figures = dict[str, float]
@@ -88,9 +89,9 @@ def measure(rounds: int, scripts: Iterable[str] = SCRIPTS) -> list[Row]:
     for name in scripts:
         took = medians(rounds, script_of(name), LAUNCHERS)
         for work, ours, figure, peer, goal in (
-            ("a later `spawn`", "spawn", "later", "mp.spawn", 20),
-            ("a later `spawn`", "spawn", "later", "forkserver", None),
-            ("`run --keep-warm`, edited", "run", "later", "torchrun", 15),
+            (LATER_SPAWN, "spawn", "later", "mp.spawn", 20),
+            (LATER_SPAWN, "spawn", "later", "forkserver", None),
+            (KEPT_WARM, "run", "later", "torchrun", 15),
             ("the first `spawn`", "spawn", "first", "mp.spawn", None),
             ("the first `spawn`", "spawn", "first", "forkserver", None),
             ("the first `run`", "run", "first", "torchrun", None),
