@@ -14,6 +14,7 @@ from pjrt_bridge._frameworks import (
     jax,
     lightning,
     numpy,
+    sympy,
     testing,
     thread_pools,
     torch,
@@ -23,6 +24,7 @@ from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer
 
 ALL = (
     numpy.FRAMEWORK,
+    sympy.FRAMEWORK,
     torch.FRAMEWORK,
     torch_xla.FRAMEWORK,
     *lightning.FRAMEWORKS,
