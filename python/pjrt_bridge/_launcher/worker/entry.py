@@ -105,6 +105,7 @@ class _Worker:
             if isinstance(self._job, FunctionJob):
                 self._run_replicas(self._load_calls(self._job))
             elif isinstance(self._job, ScriptJob):
+                native._exchange_by_process()  # It runs once, however many devices it has.
                 script.run(self._job, is_first=self._order.local_rank == 0)
         finally:
             libraries.check_path()
