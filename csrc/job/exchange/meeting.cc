@@ -91,6 +91,13 @@ StatusOr<std::optional<Card>> Meeting::CardAt(KeyValueStore& store, const std::s
 }
 
 Status Meeting::Reply(KeyValueStore& store, const Card& to, const std::string& text) {
+  // A host that has had this failure may launch again before we end. That launch is not ours, even
+  // if it makes the same call, so it is left to wait for our next.
+  if (!disagreement_.empty() &&
+      failed_launch_of_host_.emplace(to.host_index, to.launch_number).first->second <
+          to.launch_number) {
+    return OkStatus();
+  }
   if (!told_.insert(to.token).second) return OkStatus();
   if (to.host_index != card_.host_index) last_told_ = std::chrono::steady_clock::now();
   return store.Put(StrCat(base_, "reply/", to.token), text);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "job/exchange/call.h"
@@ -68,6 +69,7 @@ class Meeting {
   int first_unseen_ = 1;
   std::string disagreement_;
   std::set<std::string> told_;
+  std::map<int, int> failed_launch_of_host_;
   std::chrono::steady_clock::time_point last_told_;
 };
 
