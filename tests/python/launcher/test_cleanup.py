@@ -85,7 +85,7 @@ def test_ctrl_z_stops_the_workers_too(family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
-@pytest.mark.parametrize("caller_kind", ["main thread", "other thread", "whole job"])
+@pytest.mark.parametrize("caller_kind", ["main thread", "other thread", "whole job", "caller last"])
 def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
     script, tmp_path, number, caller_kind
 ):
@@ -106,14 +106,13 @@ def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
     """)
     with background(*command) as caller:
         announced(tmp_path / "0", tmp_path / "1")
-        others = (
-            psutil.Process(caller.pid).children(recursive=True)
-            if caller_kind == "whole job"
-            else []
-        )
-        for process in [caller, *others]:
+        job = [caller]
+        if caller_kind in ("whole job", "caller last"):
+            job += psutil.Process(caller.pid).children(recursive=True)
+        for process in reversed(job) if caller_kind == "caller last" else job:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.send_signal(number)
+            time.sleep(0.01)  # As a scheduler signals one process after another.
         _, errors = caller.communicate(timeout=DEADLINE)
     assert (tmp_path / "checkpoint").exists(), errors
     if number == signal.SIGTERM:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 from pjrt_bridge._launcher import stacks
 
-_PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-_ALL = (signal.SIGHUP, signal.SIGINT, *_PASSED_ON)
+PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_ALL = (signal.SIGHUP, signal.SIGINT, *PASSED_ON)
 
 # How far from the caller's report of a signal the keeper's own copy counts as the same one.
 _SECONDS_BEFORE = 1.0
@@ -53,7 +53,7 @@ class Witness:
         self._seen_at: dict[int, float] = {}
 
     def watch(self) -> None:
-        for number in _PASSED_ON:
+        for number in PASSED_ON:
             signal.signal(number, self._note)
 
     def _note(self, number: int, frame: object) -> None:

@@ -35,6 +35,7 @@ from pjrt_bridge._launcher.worker import entry
 POLL_SECONDS = 0.25
 # How long what the workers left running may take to end by itself, by whether all went well.
 _SECONDS_FOR_ORPHANS = {True: 0.5, False: 0.1}
+_SECONDS_FOR_REPORT = 0.5
 
 
 class Keeper:
@@ -49,6 +50,7 @@ class Keeper:
         self._witness = job_signals.Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
         self._stack_files: dict[int, int] = {}  # By local rank.
+        self._unreported: set[int] = {*job_signals.PASSED_ON}  # The caller has named none of these.
         self._successes = 0
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
@@ -136,9 +138,26 @@ class Keeper:
         poller.register(self._control, select.POLLIN)
         poller.register(self._children, select.POLLIN)
         poller.poll(POLL_SECONDS * 1000)
+        if not self._obey():
+            return False
+        reaped = self._children.reap()
+        ended = {self._workers.pop(pid): reaped[pid] for pid in reaped if pid in self._workers}
+        # A signal for the whole job can kill a worker before the caller has reported it. If the
+        # caller heard of the death first, it would stop the workers that are saving a checkpoint.
+        is_heard = True
+        if any(-code in self._unreported for code in ended.values()):
+            self._control.wait(_SECONDS_FOR_REPORT)
+            is_heard = self._obey()
+        for local_rank, exit_code in ended.items():
+            self._note_exit(local_rank, exit_code)
+        return is_heard
+
+    def _obey(self) -> bool:
+        """Does what the caller has asked so far. Returns False once it has hung up."""
         while self._control.wait(0):
             command, _ = self._control.receive()
             if isinstance(command, SendSignal):
+                self._unreported.discard(command.number)
                 ranks = set(command.local_ranks)
                 self._signal(
                     [p for p, rank in self._workers.items() if rank in ranks], command.number
@@ -146,15 +165,13 @@ class Keeper:
             elif isinstance(command, int) and command in (signal.SIGSTOP, signal.SIGCONT):
                 processes.send_signal(processes.descendants(), command)
             elif isinstance(command, int):
+                self._unreported.discard(command)
                 self._control.send(PassedOn(command))
                 # A signal sent by name, as by pkill, may reach the keeper but not a program.
                 if isinstance(self._launch.job, ProgramJob) or not self._witness.saw(command):
                     self._signal([*self._workers], command)
             else:
                 return False
-        for pid, exit_code in self._children.reap().items():
-            if pid in self._workers:
-                self._note_exit(self._workers.pop(pid), exit_code)
         return True
 
     def _note_exit(self, local_rank: int, exit_code: int) -> None:
