@@ -69,6 +69,7 @@ def test_a_program_that_also_imports_the_module_has_one_runtime(tmp_path):
 @pytest.mark.parametrize(
     "header", sorted(path.name for path in ROOT.glob("csrc/include/pjrt_bridge/*"))
 )
+@pytest.mark.slow
 def test_each_public_header_compiles_alone(header):
     flags = [
         "-std=c++17",

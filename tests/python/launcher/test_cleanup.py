@@ -38,6 +38,7 @@ def family(program, tmp_path):
         ("template killed", "returned"),
     ],
 )
+@pytest.mark.slow
 def test_nothing_is_left_when_spawn_ends(family, tmp_path, ending, printed):
     caller, pids = family
     if ending == "ctrl-c":
@@ -61,6 +62,7 @@ def test_nothing_is_left_when_spawn_ends(family, tmp_path, ending, printed):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGHUP])
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
+@pytest.mark.slow
 def test_nothing_is_left_when_the_caller_is_killed(family, tmp_path, number, send):
     caller, pids = family
     everyone = pids + [

@@ -74,6 +74,7 @@ def test_so_does_a_fork_of_a_template_that_holds_the_large_libraries(library, tm
         assert files_in(tmp_path / name) == files_in(plain)
 
 
+@pytest.mark.slow
 def test_a_failed_worker_closes_its_files_though_a_thread_never_ends(spawn, tmp_path):
     def work(rank):
         unclosed = zipfile.ZipFile(tmp_path / "out.zip", "w")

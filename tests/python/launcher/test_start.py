@@ -136,6 +136,7 @@ def test_each_attempt_is_fresh_and_its_cause_is_logged(spawn, tmp_path, caplog):
     assert pb.restart_count() == 0
 
 
+@pytest.mark.slow
 def test_a_timeout_is_not_retried(spawn, tmp_path):
     def work(rank):
         (tmp_path / str(pb.restart_count())).touch()

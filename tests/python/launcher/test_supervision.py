@@ -80,6 +80,7 @@ def test_a_full_log_disk_costs_one_warning(spawn, tmp_path, caplog, capfd):
         spawn(lambda rank: 1 / 0, log_dir=tmp_path)
 
 
+@pytest.mark.slow
 def test_a_huge_message_is_cut_in_the_error_and_whole_in_its_cause(spawn):
     with pytest.raises(pb.WorkerError) as caught:
         spawn(lambda rank: {}["gloo" * 12_500_000])
@@ -101,6 +102,7 @@ def test_a_signal_does_not_wait_for_a_preload(tmp_path, number, status):
     wait_until(lambda: not any(map(is_running, pids)))
 
 
+@pytest.mark.slow
 def test_ctrl_c_at_any_moment_of_start_up_leaves_no_worker(tmp_path):
     def work(rank):
         (tmp_path / str(os.getpid())).touch()
