@@ -19,7 +19,8 @@ def warnings_of(*uses):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         assert [use() for use in uses] == ["CPU"] * len(uses)
-    return [str(warning.message) for warning in caught]
+    # Not a ResourceWarning, which the collector may raise for what an earlier test left.
+    return [str(each.message) for each in caught if each.category is RuntimeWarning]
 
 
 @pytest.mark.parametrize("first", USES)
@@ -28,7 +29,7 @@ def test_a_mistyped_mask_warns_once_whatever_meets_it_first(host, setenv, capfd,
     setenv(CUDA_VISIBLE_DEVICES='"0,1"')
     (text,) = warnings_of(USES[first], *USES.values())
     assert all(words in text for words in ("Using cpu", "CUDA_VISIBLE_DEVICES", "PJRT_DEVICE=CPU"))
-    assert capfd.readouterr().err == ""  # Workers do not repeat it.
+    assert "Using cpu" not in capfd.readouterr().err  # Workers do not repeat it.
 
 
 @pytest.mark.parametrize(

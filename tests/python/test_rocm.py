@@ -53,7 +53,7 @@ def test_gpu_means_the_kind_that_can_be_used(host, setenv):
     assert pb.resolve("gpu").accelerator == "rocm"
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_processors_own_graphics_is_used_only_by_name(host):
     host.amd_gpus(1, target=110003)
     assert (pb.device_type(), pb.resolve("rocm").devices) == ("CPU", (0,))
