@@ -55,6 +55,7 @@ PYBIND11_MODULE(native, module) {
   BindRuntime(module);
   BindLauncher(module);
   BindSignalRelay(module);
+  BindTemplateHeap(module);
   BindWorkerExit(module);
   BindAudit(module);
   module.attr("__all__") = PublicNames(module);

@@ -175,6 +175,9 @@ class Preloads:
             thread_pools.find()
         self._known.settle()
         inheritance.seal(self._finalized)
+        if self._taken:
+            gc.collect()  # All is frozen, so this only empties Python's lists of spare objects.
+            native._prepare_heap_for_forks()
 
     def bequest(self) -> preloaded.Bequest:
         """For the present launch's workers."""
