@@ -35,6 +35,7 @@ ALL = (
 
 HELPERS = tuple(name for framework in ALL for name in framework.helpers)
 
+COMPANIONS = {name: modules for each in ALL for name, modules in each.companions.items()}
 HARMLESS_READS = {module: names for each in ALL for module, names in each.harmless_reads.items()}
 SCANS = {module: prefix for each in ALL for module, prefix in each.scans.items()}
 

@@ -35,8 +35,9 @@ class Framework:
     """A hook is given the library's top module, and is called only if the process imported it."""
 
     package: str
-    # What the template also imports for a job that imports it.
-    companions: tuple[str, ...] = ()
+    # By its package, or a `module:name` of its, what the template also imports for a job that
+    # imports that. A companion must be safe to fork wherever its own package is.
+    companions: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # Whether a job is taken to use it just because the caller has imported it.
     is_assumed: bool = False
     # By the name of one of its modules, the variables that importing that module reads, and that

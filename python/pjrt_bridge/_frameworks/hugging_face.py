@@ -6,6 +6,8 @@ from typing import Any
 
 from pjrt_bridge._frameworks.framework import DIRECTORY, Framework
 
+_IMPORTED_TO_PREPARE_A_MODEL = ("torch.distributed.algorithms.ddp_comm_hooks",)
+
 
 def _note_directory(rich: Any) -> None:
     with contextlib.suppress(OSError):
@@ -13,9 +15,13 @@ def _note_directory(rich: Any) -> None:
 
 
 FRAMEWORKS = [
-    # It makes a path that only its own developers' tools use.
-    Framework("transformers", harmless_reads={"transformers.utils.auto_docstring": (DIRECTORY,)}),
-    Framework("accelerate"),
+    Framework(
+        "transformers",
+        companions={"transformers:Trainer": _IMPORTED_TO_PREPARE_A_MODEL},
+        # It makes a path that only its own developers' tools use.
+        harmless_reads={"transformers.utils.auto_docstring": (DIRECTORY,)},
+    ),
+    Framework("accelerate", companions={"accelerate": _IMPORTED_TO_PREPARE_A_MODEL}),
     Framework("huggingface_hub"),
     Framework("rich", harmless_reads={"rich": (DIRECTORY,)}, after_fork=_note_directory),
     Framework("fsspec", scans={"fsspec.config": "FSSPEC_"}),

@@ -25,7 +25,7 @@ def _lightning(package: str, fabric: str) -> Framework:
     reader = f"{fabric}.utilities.rank_zero"
     return Framework(
         package,
-        companions=("torch._dynamo",),
+        companions={package: ("torch._dynamo",)},
         harmless_reads={reader: _RANK_VARIABLES},
         after_fork=functools.partial(_read_rank, reader),
     )

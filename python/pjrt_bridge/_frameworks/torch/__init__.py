@@ -28,7 +28,7 @@ def _remedy_distributed(distributed: Any) -> None:
 FRAMEWORK = Framework(
     "torch",
     # The first optimizer imports torch._dynamo, which takes as long as importing torch.
-    companions=("torch._dynamo",),
+    companions={"torch": ("torch._dynamo",)},
     is_assumed=True,
     # For the second it is only a placeholder for the path to CUTLASS.
     harmless_reads={"torch._dynamo.config": (DIRECTORY,), "torch._inductor.config": (DIRECTORY,)},

@@ -11,8 +11,6 @@ from pjrt_bridge._launcher.caller import sources
 from pjrt_bridge._launcher.caller.planning import Assignment, warn
 from pjrt_bridge._launcher.wire.messages import Forecast, FunctionJob, ProgramJob, ScriptJob
 
-_COMPANIONS = {framework.package: framework.companions for framework in _frameworks.ALL}
-
 
 @dataclass
 class Choice:
@@ -39,11 +37,15 @@ def choose(assignment: Assignment, sys_path: list[str], environment: dict[str, s
         mentioned = {*map(imports.package_of, named)}
         # Named modules come in their own order, which the job's first lines may confirm.
         certain = [*itertools.takewhile(opening.certain.__contains__, named)]
-        companions = [name for module in named for name in _COMPANIONS.get(module, ())]
-        return Choice(False, named, _forecast(certain, [*named, *companions], mentioned), foreseen)
-    packages = dict.fromkeys(map(imports.package_of, [*opening.certain, *likely]))
-    likely += [name for package in packages for name in _COMPANIONS.get(package, ())]
+        likely = [*named, *_companions(named)]
+        return Choice(False, named, _forecast(certain, likely, mentioned), foreseen)
+    names = [*opening.certain, *likely]
+    likely += _companions([*map(imports.package_of, names), *names])
     return Choice(False, None, _forecast(opening.certain, likely, mentioned), foreseen)
+
+
+def _companions(names: Iterable[str]) -> list[str]:
+    return [each for name in dict.fromkeys(names) for each in _frameworks.COMPANIONS.get(name, ())]
 
 
 def _forecast(certain: list[str], likely: list[str], mentioned: set[str]) -> Forecast:
