@@ -27,6 +27,7 @@ _MOST_FAILURES_PER_PACKAGE = 3
 _LONGEST_OUTPUT = 1 << 16
 # Importing these acts on the terminal, or does a job of its own.
 _NEVER = ("readline", "rlcompleter", "this", "antigravity", "__main__", "__mp_main__", imports.OURS)
+_COMPANIONS = {name for names in _frameworks.COMPANIONS.values() for name in names}
 
 
 def _with_parents(names: Iterable[str]) -> list[str]:
@@ -110,20 +111,26 @@ class Preloads:
 
     def load(self, steps: list[Step], is_unwanted: Callable[[], bool]) -> None:
         """May return in another process, which is then the template. See `spare`."""
-        spare, is_first_round = Spare(is_unwanted), not self._taken
-        with _captured_output(), contextlib.ExitStack() as stack:
-            stack.callback(spare.dismiss)
-            for step in steps:  # The list may grow.
-                while self._is_due(step):
-                    if (failure := spare.renew_if_old()) is None:
-                        self._take(step, spare, is_first_round)
-                    elif failure.reason is None:
-                        return self._seal()
-                    else:
-                        steps += self._leave_out(failure)
+        spare = Spare(is_unwanted)
+        try:
+            with _captured_output():
+                self._take_all(steps, spare)
+        finally:
+            with spare.dismissing():
+                self._seal()
+
+    def _take_all(self, steps: list[Step], spare: Spare) -> None:
+        is_first_round = not self._taken
+        for step in steps:  # The list may grow.
+            while self._is_due(step):
+                if (failure := spare.renew(is_risky=step.name not in _COMPANIONS)) is None:
+                    self._take(step, spare, is_first_round)
+                elif failure.reason is None:
+                    return
+                else:
+                    steps += self._leave_out(failure)
         for step in steps:
             self._lessons.pop(step.name, None)
-        return self._seal()
 
     def _take(self, step: Step, spare: Spare, is_first_round: bool) -> None:
         spare.announce(step.name, math.inf if step.changed is None else _SECONDS_FOR_A_LESSON)

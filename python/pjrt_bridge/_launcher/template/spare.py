@@ -11,7 +11,7 @@ import math
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -19,8 +19,10 @@ from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.wire.channel import Channel
 
 _POLL_SECONDS = 0.05
-# A fork has a cost, so cheap imports share a spare. After a failure, those are done again.
-_SECONDS_PER_SPARE = 0.05
+# Cheap imports share a spare, and are done again after a failure. A spare costs a few times as
+# long as its fork, since the template must then copy each page that it writes to.
+_LEAST_SECONDS_PER_SPARE = 0.05
+_FORK_TIMES_PER_SPARE = 20
 
 
 @dataclass
@@ -45,17 +47,22 @@ class Spare:
         self._channel: Channel | None = None
         self._renew_at = 0.0
 
-    def renew_if_old(self) -> Failure | None:
-        """Returns None at once. It may return again, in the spare, with what went wrong since."""
-        if self._channel and time.monotonic() < self._renew_at:
+    def renew(self, is_risky: bool) -> Failure | None:
+        """Before an import. Forks if there is no spare, or only an old one for a risky import.
+
+        Returns None at once. It may return again, in the spare, with what went wrong since.
+        """
+        if self._channel and not (is_risky and time.monotonic() >= self._renew_at):
             return None
-        self.dismiss()
         template = os.getpid()
-        ours, theirs = Channel.pair()
-        if pid := os.fork():
+        with self.dismissing():
+            ours, theirs = Channel.pair()
+            forked_at, pid = time.monotonic(), os.fork()
+            seconds = (time.monotonic() - forked_at) * _FORK_TIMES_PER_SPARE
+        if pid:
             theirs.close()
             self.pid, self._channel = pid, ours
-            self._renew_at = time.monotonic() + _SECONDS_PER_SPARE
+            self._renew_at = time.monotonic() + max(seconds, _LEAST_SECONDS_PER_SPARE)
             return None
         ours.close()
         with contextlib.closing(theirs):
@@ -96,10 +103,16 @@ class Spare:
         self._channel.wait(None)  # The spare kills this process, with whatever it has started.
         os._exit(1)
 
-    def dismiss(self) -> None:
-        if self._channel:
-            os.kill(self.pid, signal.SIGKILL)
-            with contextlib.suppress(ChildProcessError):  # The import has reaped all children.
-                os.waitpid(self.pid, 0)
-            self._channel.close()
+    @contextlib.contextmanager
+    def dismissing(self) -> Iterator[None]:
+        """The block runs while the kernel frees the spare's memory."""
+        pid, channel = self.pid, self._channel
         self.pid, self._channel = 0, None
+        if channel:
+            os.kill(pid, signal.SIGKILL)
+            channel.close()
+        yield
+        if channel:
+            # An import may have reaped all children, and a new spare has none.
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, 0)
