@@ -31,6 +31,7 @@ class Watch:
         self._entropy: dict[int, bool] = {}  # What the system gave, and the taker's trust.
         self._numpy_seed_count = 0  # At most.
         self._globals_before = _state_of_globals()
+        self._state_in_framework: object = None  # Of `random`, as a framework's module began.
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -60,6 +61,16 @@ class Watch:
         finally:
             module.Random.seed, module._urandom, os.urandom = seed, urandom, urandom
             is_active = False
+
+    def note_import(self, is_frameworks: bool) -> None:
+        """Before each module. What is drawn from `random` is forgiven if a framework's module had
+        begun just before and one is still running, as when a library imports rich.
+        """
+        earlier = self._state_in_framework
+        now = random.getstate() if earlier or is_frameworks else None
+        if earlier and now != earlier and earlier == self._globals_before[0] and self._is_trusted():
+            self._globals_before[0] = now
+        self._state_in_framework = now if is_frameworks else None
 
     def finish(self) -> bool:
         """Notes the generators. Returns whether code that is not trusted has used randomness."""

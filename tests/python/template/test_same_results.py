@@ -37,6 +37,10 @@ def draws(site, code):
         ("draw = random.Random(secrets.randbits(32)).random", False, 4),
         ("draw = random.random().__str__", False, 4),
         ("draw = np.random.default_rng().random().__str__", False, 4),
+        # rich draws while it is imported, which is harmless. A draw beside that one is not.
+        ("import rich.console; draw = random.random", True, 4),
+        ("import rich.console; draw = random.random().__str__", False, 4),
+        ("import rich; draw = random.random().__str__; import rich.console", False, 4),
     ],
 )
 def test_generators_are_as_in_a_fresh_worker(site, code, is_preloaded, distinct):

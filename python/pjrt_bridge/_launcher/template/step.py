@@ -95,6 +95,8 @@ class Import:
     def _note_search(self, name: str, is_import: bool) -> None:
         if is_import:
             self._known.attempted.add(name)
+            if not _frameworks.describes(self._step.owner):
+                self._generators.note_import(_frameworks.describes(name))
         if "." in name:
             return
         self._known.looked_for.add(name)
