@@ -12,8 +12,10 @@ from pjrt_bridge._frameworks import (
     hugging_face,
     import_hook,
     jax,
+    joblib,
     lightning,
     numpy,
+    scipy,
     sympy,
     testing,
     thread_pools,
@@ -24,7 +26,9 @@ from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer
 
 ALL = (
     numpy.FRAMEWORK,
+    scipy.FRAMEWORK,
     sympy.FRAMEWORK,
+    joblib.FRAMEWORK,
     torch.FRAMEWORK,
     torch_xla.FRAMEWORK,
     *lightning.FRAMEWORKS,
@@ -34,6 +38,7 @@ ALL = (
 )
 
 HELPERS = tuple(name for framework in ALL for name in framework.helpers)
+PASSING_GENERATORS = {name for framework in ALL for name in framework.passing_generators}
 
 COMPANIONS = {name: modules for each in ALL for name, modules in each.companions.items()}
 HARMLESS_READS = {module: names for each in ALL for module, names in each.harmless_reads.items()}

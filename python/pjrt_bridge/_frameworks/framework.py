@@ -45,6 +45,9 @@ class Framework:
     harmless_reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # By the name of a module that goes through all variables, the prefix that it looks for.
     scans: dict[str, str] = field(default_factory=dict)
+    # Modules that make unseeded NumPy generators while they are imported, and keep none. Knowing
+    # this spares a search of every object.
+    passing_generators: tuple[str, ...] = ()
     # Redoes in a fork what a fresh import would have done for that process alone.
     after_fork: Callable[[Any], None] | None = None
     # At a fork's exit, lets go of what the library holds for that process. It is not torn down.

@@ -9,7 +9,7 @@ import gc
 import os
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 _NUMPY_SEED_BYTES = 16
@@ -25,8 +25,9 @@ def reseed() -> None:
 class Watch:
     """Follows one import. `is_trusted` says whether the code that is now running may draw."""
 
-    def __init__(self, is_trusted: Callable[[], bool]) -> None:
+    def __init__(self, is_trusted: Callable[[], bool], keep_none: Container[str]) -> None:
         self._is_trusted = is_trusted
+        self._keep_none = keep_none  # See `Framework.passing_generators`.
         self._unseeded: dict[random.Random, tuple[object, bool]] = {}  # Its state, and its trust.
         self._entropy: dict[int, bool] = {}  # What the system gave, and the taker's trust.
         self._numpy_seed_count = 0  # At most.
@@ -51,7 +52,9 @@ class Watch:
             return drawn
 
         def noting_bits(size: int, /) -> bytes:
-            self._numpy_seed_count += size == _NUMPY_SEED_BYTES
+            if is_active and size == _NUMPY_SEED_BYTES:
+                taker = sys._getframe(2).f_globals.get("__name__")
+                self._numpy_seed_count += taker not in self._keep_none
             return noting_urandom(size)
 
         module: Any = random

@@ -42,7 +42,7 @@ class Import:
         self._is_named = needs.recipe.named is not None
         self._reads = reads.Watch()
         self._hazards = hazards.Watch(lambda: self._is_named or self._is_trusted())
-        self._generators = generators.Watch(self._is_trusted)
+        self._generators = generators.Watch(self._is_trusted, _frameworks.PASSING_GENERATORS)
         self._objection: str | None = None
 
     def run(self, spare_pid: int) -> reads.Reads:
