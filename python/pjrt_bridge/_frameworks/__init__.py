@@ -15,6 +15,7 @@ from pjrt_bridge._frameworks import (
     joblib,
     lightning,
     numpy,
+    pyarrow,
     scipy,
     sympy,
     testing,
@@ -29,6 +30,7 @@ ALL = (
     scipy.FRAMEWORK,
     sympy.FRAMEWORK,
     joblib.FRAMEWORK,
+    pyarrow.FRAMEWORK,
     torch.FRAMEWORK,
     torch_xla.FRAMEWORK,
     *lightning.FRAMEWORKS,
@@ -38,6 +40,7 @@ ALL = (
 )
 
 HELPERS = tuple(name for framework in ALL for name in framework.helpers)
+FORKABLE_THREADS = {name for framework in ALL for name in framework.forkable_threads}
 PASSING_GENERATORS = {name for framework in ALL for name in framework.passing_generators}
 
 COMPANIONS = {name: modules for each in ALL for name, modules in each.companions.items()}

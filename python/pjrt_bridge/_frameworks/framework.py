@@ -48,6 +48,8 @@ class Framework:
     # Modules that make unseeded NumPy generators while they are imported, and keep none. Knowing
     # this spares a search of every object.
     passing_generators: tuple[str, ...] = ()
+    # The names of threads that its import starts, and that a fork can do without.
+    forkable_threads: tuple[str, ...] = ()
     # Redoes in a fork what a fresh import would have done for that process alone.
     after_fork: Callable[[Any], None] | None = None
     # At a fork's exit, lets go of what the library holds for that process. It is not torn down.

@@ -151,10 +151,21 @@ def age_seconds(pid: int) -> float:
     return now - int(status[19]) / os.sysconf("SC_CLK_TCK") if (status := _status(pid)) else 0
 
 
+def _other_threads() -> set[int]:
+    return set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
+
+
+def other_threads_names() -> set[str]:
+    names = set()
+    for each in _other_threads():
+        with contextlib.suppress(OSError):  # It has ended.
+            names.add(Path(f"/proc/self/task/{each}/comm").read_text(errors="replace").strip())
+    return names
+
+
 def runnable_threads() -> dict[int, int]:
     """This process's other threads that are not asleep, and the clock ticks that each has run."""
-    others = set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
-    statuses = {each: _status(f"self/task/{each}") for each in others}
+    statuses = {each: _status(f"self/task/{each}") for each in _other_threads()}
     return {
         each: int(status[11]) + int(status[12])
         for each, status in statuses.items()

@@ -1,11 +1,12 @@
-"""Workers forked from a template that holds transformers, Lightning and JAX, beside fresh ones."""
+"""Workers forked from a template that holds real libraries, beside fresh ones."""
 
 import json
 import sys
 
 import pytest
 
-from support.running import PROGRAMS, needs, run, without_network
+from pjrt_bridge import _frameworks
+from support.running import COMMAND, PROGRAMS, needs, run, without_network
 
 pytestmark = [pytest.mark.slow, needs("transformers"), needs("lightning"), needs("jax")]
 
@@ -30,3 +31,26 @@ def test_they_are_learned_once_and_give_what_fresh_workers_get():
     assert [worker["facts"]["ranks"] for worker in forked[-1]] == [[0, 0], [1, 1]]
     drawn = [number for launch in forked for worker in launch for number in worker["unseeded"]]
     assert len({*drawn}) == len(drawn) == 24
+
+
+@needs("datasets")
+def test_libraries_for_data_are_preloaded_at_once_and_give_what_fresh_workers_get():
+    def workers(*flags):
+        program = PROGRAMS / "template/data_libraries.py"
+        # Not the one thread that the template imports with.
+        done = run(COMMAND, "run", "-n", 2, *flags, program, env={"OMP_NUM_THREADS": "3"})
+        assert "pjrt-bridge" not in done.stderr
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    forked, fresh = workers(), workers("--preload", "none")
+    assert [worker["preloaded"] for worker in forked + fresh] == [True, True, False, False]
+    assert [worker["facts"] for worker in forked] == [worker["facts"] for worker in fresh]
+    assert len({number for worker in forked for number in worker["unseeded"]}) == 8
+
+
+@pytest.mark.parametrize("module", sorted(_frameworks.PASSING_GENERATORS))
+def test_a_module_that_is_said_to_keep_no_generator_keeps_none(module):
+    count = "print(sum(issubclass(type(x), numpy.random.BitGenerator) for x in gc.get_objects()))"
+    code = f"import gc, numpy.random; {count}; import {module}; gc.collect(); {count}"
+    before, after = run(sys.executable, "-c", code).stdout.split()
+    assert before == after != "0"

@@ -11,14 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher import imports, processes
 
 EVENTS = ("tempfile.mkdtemp", "tempfile.mkstemp")
 _SHAREABLE = ("/dev/null", "/dev/urandom", "/dev/random")
 
 
 def in_this_process() -> str | None:
-    if len(os.listdir("/proc/self/task")) > 1:
+    if processes.other_threads_names() - _frameworks.FORKABLE_THREADS:
         return "a thread was started"
     if driver := native._open_driver():
         return f"{driver} was opened"
