@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.template import hazards, reads
+from pjrt_bridge._launcher.template import frames, hazards, reads
 from pjrt_bridge._launcher.template.dependencies import Dependencies
 from pjrt_bridge._launcher.template.spare import Failure, Spare
 from pjrt_bridge._launcher.template.step import Import, Step, UnsafeError
@@ -114,7 +114,7 @@ class Preloads:
         spare = Spare(is_unwanted)
         try:
             with _captured_output():
-                self._take_all(steps, spare)
+                frames.call_with_room(lambda: self._take_all(steps, spare))
         finally:
             with spare.dismissing():
                 self._seal()
