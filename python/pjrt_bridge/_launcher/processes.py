@@ -146,6 +146,10 @@ def memory_bytes(pid: int) -> int:
     return int(_status_field(pid, "smaps_rollup", "Pss")) * 1024
 
 
+def resident_bytes() -> int:
+    return int(_status("self")[21]) * os.sysconf("SC_PAGESIZE")
+
+
 def age_seconds(pid: int) -> float:
     now = time.clock_gettime(time.CLOCK_BOOTTIME)
     return now - int(status[19]) / os.sysconf("SC_CLK_TCK") if (status := _status(pid)) else 0

@@ -134,7 +134,7 @@ HAZARDS = {
 @pytest.mark.parametrize("reason", HAZARDS)
 def test_an_unsafe_library_costs_only_its_own_import(host, site, caplog, reason):
     host.gpus(1)
-    site.install("before", "import time; time.sleep(0.06)")
+    site.install("before", "import time; time.sleep(0.2)")  # Too slow to be done twice.
     site.install("lib", HAZARDS[reason])
     site.install("after")
     modules = ["before", "lib", "after"]

@@ -19,10 +19,9 @@ from pjrt_bridge._launcher import processes
 from pjrt_bridge._launcher.wire.channel import Channel
 
 _POLL_SECONDS = 0.05
-# Cheap imports share a spare, and are done again after a failure. A spare costs a few times as
-# long as its fork, since the template must then copy each page that it writes to.
-_LEAST_SECONDS_PER_SPARE = 0.05
-_FORK_TIMES_PER_SPARE = 20
+# Cheap imports share a spare, and are done again after a failure. A spare's cost grows with the
+# template, which must copy each page that it then writes to. This keeps it under a tenth.
+_SECONDS_PER_BYTE = 2.5 / 1e9
 
 
 @dataclass
@@ -45,24 +44,23 @@ class Spare:
         self.pid = 0
         self._is_unwanted = is_unwanted
         self._channel: Channel | None = None
-        self._renew_at = 0.0
+        self._forked_at = 0.0
 
     def renew(self, is_risky: bool) -> Failure | None:
         """Before an import. Forks if there is no spare, or only an old one for a risky import.
 
         Returns None at once. It may return again, in the spare, with what went wrong since.
         """
-        if self._channel and not (is_risky and time.monotonic() >= self._renew_at):
+        if self._channel and not (is_risky and self._is_old()):
             return None
         template = os.getpid()
         with self.dismissing():
             ours, theirs = Channel.pair()
-            forked_at, pid = time.monotonic(), os.fork()
-            seconds = (time.monotonic() - forked_at) * _FORK_TIMES_PER_SPARE
+            pid = os.fork()
         if pid:
             theirs.close()
             self.pid, self._channel = pid, ours
-            self._renew_at = time.monotonic() + max(seconds, _LEAST_SECONDS_PER_SPARE)
+            self._forked_at = time.monotonic()
             return None
         ours.close()
         with contextlib.closing(theirs):
@@ -74,6 +72,9 @@ class Spare:
             time.sleep(0.001)
         processes.adopt_orphans()
         return failure
+
+    def _is_old(self) -> bool:
+        return time.monotonic() - self._forked_at > processes.resident_bytes() * _SECONDS_PER_BYTE
 
     def _wait(self, channel: Channel, template: int) -> Failure:
         begun = _Begun("", math.inf)
