@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge._launcher import listing, processes
-from pjrt_bridge._launcher.template import exit_handlers, huge_pages, job_signals, keeper
+from pjrt_bridge._launcher.template import exit_handlers, heap, job_signals, keeper
 from pjrt_bridge._launcher.template.preloads import Preloads, silence
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
@@ -223,7 +223,7 @@ class _Template:
         self._learn_at, self._ready_for = math.inf, None
         if self._preloads:
             self._import(self._preloads, None)
-        self._tidying = huge_pages.collapse()
+        self._tidying = heap.collapse()
         os.chdir("/")  # So that it keeps no file system busy.
 
     def _launch(self, caller: _Caller, launch: LaunchOrder, descriptors: list[int]) -> None:
@@ -266,7 +266,7 @@ class _Template:
                 self._preloads.study(launch.lessons)
             self._idle_at = time.monotonic() + self._idle_seconds
             self._learn_at = time.monotonic() + _SECONDS_BEFORE_LEARNING
-            self._tidying = huge_pages.collapse()
+            self._tidying = heap.collapse()
 
 
 def _restore_variable(name: str, needs: Needs) -> None:
