@@ -1,14 +1,12 @@
-"""Moving the template's memory to huge pages, while it has nothing else to do.
-
-A fork copies an entry for every page, so this makes each about three times quicker. A worker that
-writes to a huge page still copies only the small one. Before Linux 6.1 it has no effect.
-"""
+"""Arranging the template's memory so that forks are quick, and share most of it."""
 
 import ctypes
+import gc
 import mmap
 from collections.abc import Iterator
 from pathlib import Path
 
+from pjrt_bridge import native
 from pjrt_bridge._launcher.processes import libc
 
 _MADV_COLLAPSE = 25
@@ -16,8 +14,19 @@ _PAGES = mmap.PAGESIZE // 8  # In a huge page: as many as a page of the page tab
 _SIZE = _PAGES * mmap.PAGESIZE
 
 
+def prepare_for_forks() -> None:
+    """Has a fork's new objects lie together, so that it copies fewer pages."""
+    gc.freeze()
+    gc.collect()  # All is frozen, so this only empties Python's lists of spare objects.
+    native._prepare_heap_for_forks()
+
+
 def collapse() -> Iterator[bool]:
-    """Yields after each huge page, which takes a few milliseconds at most."""
+    """Moves it to huge pages, and yields after each, which takes a few milliseconds at most.
+
+    A fork copies an entry for every page, so this makes each about three times quicker. A worker
+    that writes to a huge page still copies only the small one. Before Linux 6.1 it has no effect.
+    """
     is_resident = (ctypes.c_ubyte * _PAGES)()
     for line in Path("/proc/self/maps").read_bytes().splitlines():
         span, permissions, _, _, _, *name = line.split()

@@ -14,7 +14,7 @@ import signal
 
 from pjrt_bridge import native
 from pjrt_bridge._launcher import processes, stacks
-from pjrt_bridge._launcher.template import job_signals
+from pjrt_bridge._launcher.template import heap, job_signals
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Broken,
@@ -64,6 +64,8 @@ class Keeper:
         try:
             os.fchdir(self._given.directory)
             self._launch.directory.mkdir(mode=0o700)
+            if not self._launch.fresh:
+                heap.prepare_for_forks()  # Serving has left new gaps since the template did.
             for local_rank in range(len(self._launch.worker_environments)):
                 self._start(local_rank)
             for descriptor in self._payloads:  # So that a pipe among them ends with its workers.

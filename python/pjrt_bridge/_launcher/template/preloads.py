@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.template import frames, hazards, reads
+from pjrt_bridge._launcher.template import frames, hazards, heap, reads
 from pjrt_bridge._launcher.template.dependencies import Dependencies
 from pjrt_bridge._launcher.template.spare import Failure, Spare
 from pjrt_bridge._launcher.template.step import Import, Step, UnsafeError
@@ -183,8 +183,7 @@ class Preloads:
         self._known.settle()
         inheritance.seal(self._finalized)
         if self._taken:
-            gc.collect()  # All is frozen, so this only empties Python's lists of spare objects.
-            native._prepare_heap_for_forks()
+            heap.prepare_for_forks()
 
     def bequest(self) -> preloaded.Bequest:
         """For the present launch's workers."""
