@@ -5,10 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text.h"
+
 // What can be learnt from MLIR bytecode without MLIR.
 namespace pjrt_bridge::internal {
 
 inline constexpr std::string_view kBytecodeMagic = "ML\xEFR";
+
+inline bool IsBytecode(std::string_view program) { return StartsWith(program, kBytecodeMagic); }
 
 struct BytecodeFacts {
   std::vector<int64_t> stablehlo_version;  // Such as {1, 15, 0}; empty if another tool wrote it.

@@ -54,7 +54,7 @@ Explanation Explain(const ClientState& client, std::string_view program, const S
     if (MentionsAny(words, {remedy.words})) return {"", remedy.hint};
   }
   if (MentionsAny(words, {"Failed to parse", "Failed to deserialize"})) {
-    if (StartsWith(program, kBytecodeMagic)) return ExplainUnreadBytecode(client.api(), program);
+    if (IsBytecode(program)) return ExplainUnreadBytecode(client.api(), program);
     return {"",
             "Correct the text at the place that is named. If a newer tool wrote it, upgrade the "
             "plugin."};

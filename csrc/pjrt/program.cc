@@ -10,8 +10,6 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-bool IsBytecode(std::string_view program) { return StartsWith(program, kBytecodeMagic); }
-
 // XLA checks this itself, except on one device, where it drops the collective.
 Status CheckReplicas(std::string_view program, int64_t replica_count) {
   int64_t highest = IsBytecode(program)
