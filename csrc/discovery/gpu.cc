@@ -5,6 +5,7 @@
 #include "base/fork_guard.h"
 #include "base/lists.h"
 #include "base/text.h"
+#include "discovery/node_options.h"
 
 namespace pjrt_bridge::internal {
 
@@ -39,10 +40,7 @@ ClientSetup GpuClientSetup(const std::string& platform_name, const ClientRequest
   setup.options["preallocate"] = false;  // Else it takes 75% of a GPU that torch also needs.
   setup.options["visible_devices"] =
       std::vector<int64_t>(request.devices.begin(), request.devices.end());
-  if (request.process_count > 1) {
-    setup.options["node_id"] = int64_t{request.process_index};
-    setup.options["num_nodes"] = int64_t{request.process_count};
-  }
+  SetNodeOptions(request, setup);
   setup.compiler.wants_ascending_devices = true;
   return setup;
 }

@@ -4,6 +4,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/built_in.h"
+#include "discovery/node_options.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -37,10 +38,7 @@ class Listed : public Accelerator {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(PluginFile file, Read(host));
     ClientSetup setup;
     setup.options = std::move(file.options);
-    if (request.process_count > 1) {  // The names that JAX sends to any plugin.
-      setup.options["node_id"] = int64_t{request.process_index};
-      setup.options["num_nodes"] = int64_t{request.process_count};
-    }
+    SetNodeOptions(request, setup);
     return setup;
   }
 
