@@ -173,6 +173,31 @@ def test_a_caller_in_another_namespace_is_not_served(warm, job, wall):
     assert is_running(first)
 
 
+@pytest.fixture
+def in_another_group():
+    """The start of a command that runs in a new control group, below this process's own."""
+    mounts = [each.mountpoint for each in psutil.disk_partitions(True) if each.fstype == "cgroup2"]
+    own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+    try:
+        (group := Path(mounts[0], own, f"pjrt-bridge-test-{os.getpid()}")).mkdir()
+    except (IndexError, OSError):
+        pytest.skip("this user cannot make a control group")
+    yield ["sh", "-c", 'echo 0 > "$0" && exec "$@"', group / "cgroup.procs"]
+    wait_until(lambda: "populated 0" in (group / "cgroup.events").read_text())
+    group.rmdir()
+
+
+def test_a_caller_in_another_control_group_is_not_served(warm, job, in_another_group):
+    (first,) = warm()
+    code = WHO + "print(open('/proc/self/cgroup').read())"
+    printed = run(*in_another_group, COMMAND, "run", "--keep-warm", 0, job(code)).stdout
+    assert int(printed.split()[0]) != first
+    assert f"pjrt-bridge-test-{os.getpid()}" in printed
+    visit = [sys.executable, PROGRAMS / "template/visitor.py", address_of(first)]
+    assert run(*in_another_group, *visit, env={"STRANGER": "1"}).stdout == "False\n"
+    assert is_running(first)
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
 def test_another_user_is_not_served(warm):
     visit = [sys.executable, PROGRAMS / "template/visitor.py", address_of(*warm())]
