@@ -54,3 +54,9 @@ def test_a_module_that_is_said_to_keep_no_generator_keeps_none(module):
     code = f"import gc, numpy.random; {count}; import {module}; gc.collect(); {count}"
     before, after = run(sys.executable, "-c", code).stdout.split()
     assert before == after != "0"
+
+
+def test_each_companion_exists():
+    names = sorted({name for names in _frameworks.COMPANIONS.values() for name in names})
+    code = f"import importlib.util as u; print([n for n in {names} if not u.find_spec(n)])"
+    assert run(sys.executable, "-c", code).stdout == "[]\n"

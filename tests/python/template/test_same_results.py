@@ -1,12 +1,13 @@
 """A job gets from a preloaded library what it would get by importing it."""
 
 import os
+import sys
 
 import pytest
 
 import pjrt_bridge as pb
 from support.libraries import look, named
-from support.running import write
+from support.running import run, write
 
 
 def draws(site, code):
@@ -149,3 +150,13 @@ def test_a_named_preloads_exit_handlers_run_once_and_its_objects_in_no_worker(si
     assert not (tmp_path / "notes").exists()
     pb.shutdown()
     assert (tmp_path / "notes").read_text() == "ran\n"
+
+
+@pytest.mark.parametrize("allocator", ["pymalloc", "malloc", "debug"])
+def test_preparing_the_heap_takes_little_memory_with_any_allocator(allocator):
+    code = (
+        "from pjrt_bridge import native; from pjrt_bridge._launcher import processes as p;"
+        "before = p.resident_bytes(); native._prepare_heap_for_forks();"
+        "print(p.resident_bytes() - before)"
+    )
+    assert int(run(sys.executable, "-c", code, env={"PYTHONMALLOC": allocator}).stdout) < 8 << 20
