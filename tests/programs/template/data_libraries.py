@@ -27,7 +27,7 @@ facts = {
     "sum": pyarrow.compute.sum(pyarrow.array(range(100_000))).as_py(),
     "threads": [pyarrow.cpu_count(), pyarrow.io_thread_count(), joblib.cpu_count()],
     "in parallel": joblib.Parallel(2)(joblib.delayed(abs)(-n) for n in range(3)),
-    "directory": multiprocess.process.ORIGINAL_DIR == os.getcwd(),
+    "directory": os.getcwd() == multiprocess.process.ORIGINAL_DIR,
     "version": diffusers.__version__,
 }
 unseeded = [
