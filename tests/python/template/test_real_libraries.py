@@ -5,7 +5,9 @@ import sys
 
 import pytest
 
+import pjrt_bridge as pb
 from pjrt_bridge import _frameworks
+from support.libraries import template_pid
 from support.running import COMMAND, PROGRAMS, needs, run, without_network
 
 pytestmark = [pytest.mark.slow, needs("transformers"), needs("lightning"), needs("jax")]
@@ -46,6 +48,16 @@ def test_libraries_for_data_are_preloaded_at_once_and_give_what_fresh_workers_ge
     assert [worker["preloaded"] for worker in forked + fresh] == [True, True, False, False]
     assert [worker["facts"] for worker in forked] == [worker["facts"] for worker in fresh]
     assert len({number for worker in forked for number in worker["unseeded"]}) == 8
+
+
+@needs("multiprocess")
+def test_multiprocess_starts_from_each_launchs_directory(tmp_path, monkeypatch):
+    def work(rank):
+        return template_pid(), sys.modules["multiprocess.process"].ORIGINAL_DIR
+
+    ((template, _),) = pb.spawn(work, preload="multiprocess", timeout=120)
+    monkeypatch.chdir(tmp_path)
+    assert pb.spawn(work, preload="multiprocess", timeout=120) == [(template, str(tmp_path))]
 
 
 @pytest.mark.parametrize("module", sorted(_frameworks.PASSING_GENERATORS))
