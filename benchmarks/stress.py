@@ -24,7 +24,8 @@ from typing import Any
 import psutil
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import listing, processes
+from pjrt_bridge._launcher import listing
+from pjrt_bridge._launcher.system import processes
 
 WORKERS = 3
 HANG_SECONDS = 20

@@ -8,7 +8,8 @@ import time
 from typing import Any
 
 from pjrt_bridge._cli.table import print_table
-from pjrt_bridge._launcher import listing, processes, stacks
+from pjrt_bridge._launcher import listing, stacks
+from pjrt_bridge._launcher.system import proc
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,8 +28,8 @@ def execute(arguments: argparse.Namespace) -> int:
         {"pid": pid, "details": details} for pid, details in listing.templates().items()
     ]
     for process in (*workers, *templates):
-        process["age_seconds"] = round(processes.age_seconds(process["pid"]), 1)
-        process["memory_bytes"] = processes.memory_bytes(process["pid"])
+        process["age_seconds"] = round(proc.age_seconds(process["pid"]), 1)
+        process["memory_bytes"] = proc.memory_bytes(process["pid"])
     for launch in launches:
         launch["age_seconds"] = round(time.time() - launch.pop("started"), 1)
     if arguments.json:

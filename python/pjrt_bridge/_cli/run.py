@@ -14,7 +14,7 @@ from pjrt_bridge._launcher.caller import join
 from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
 from pjrt_bridge._launcher.caller.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.caller.spawn import run_to_end
-from pjrt_bridge._launcher.processes import execute_program
+from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
 from pjrt_bridge._values import LaunchPlan
 

@@ -16,7 +16,7 @@ from pjrt_bridge import native
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
 from pjrt_bridge._frameworks.torch.torchrun import MAX_RESTARTS, RESTART_COUNT
 from pjrt_bridge._launcher.caller.settings import whole_number
-from pjrt_bridge._launcher.processes import execute_program
+from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 # Carries our arguments through torchrun, which would substitute for a `$` in them.

@@ -10,7 +10,7 @@ import warnings
 import numpy as np
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import processes
 
 # A product and a sine, because GPUs need a different library for each.
 PROGRAM = """

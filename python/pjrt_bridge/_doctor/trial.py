@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import cpython, processes
 
 _LOG_LINES = 8
 _UPDATE = (
@@ -18,7 +18,7 @@ _UPDATE = (
 
 def prove(accelerator: str, seconds: float) -> dict[str, str]:
     """What the proof said. It has "problem" and "hint" unless the answer was right."""
-    command = processes.python_command(
+    command = cpython.python_command(
         "pjrt_bridge._doctor.proof", [*sys.path, accelerator, str(os.getpid())]
     )
     with tempfile.TemporaryFile() as steps, tempfile.TemporaryFile() as log:

@@ -8,11 +8,9 @@ import dataclasses
 import json
 import os
 import time
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import memory_files, proc
 
 _FILE_NAME = "pjrt-bridge-launch"
 # Words that may follow "template" in a template's title, before the libraries that it holds.
@@ -28,7 +26,7 @@ class Rank:
 
 class Entry(contextlib.AbstractContextManager["Entry"]):
     def __init__(self) -> None:
-        self._file = os.memfd_create(_FILE_NAME)
+        self._file = memory_files.create(_FILE_NAME)
         self._started = time.time()
 
     def publish(self, command: list[str], restart_count: int, ranks: list[Rank]) -> None:
@@ -46,18 +44,11 @@ class Entry(contextlib.AbstractContextManager["Entry"]):
         os.close(self._file)
 
 
-def _own_processes() -> Iterator[int]:
-    for entry in os.scandir("/proc"):
-        with contextlib.suppress(OSError):
-            if entry.name.isdigit() and entry.stat().st_uid == os.geteuid():
-                yield int(entry.name)
-
-
 def launches() -> list[dict[str, Any]]:
     """What this user's callers have published, oldest first."""
     found = []
-    for pid in _own_processes():
-        for path in processes.memory_files(pid, _FILE_NAME):
+    for pid in proc.own_processes():
+        for path in memory_files.of_process(pid, _FILE_NAME):
             with contextlib.suppress(OSError, ValueError):  # It has just begun, or just ended.
                 description = json.loads(path.read_bytes().partition(b"\n")[0])
                 if description["pid"] == pid:  # Not a fork of the caller.
@@ -65,16 +56,9 @@ def launches() -> list[dict[str, Any]]:
     return sorted(found, key=lambda description: description["started"])
 
 
-def title(pid: int) -> list[str]:
-    """The words of a process's command line. Empty once it has gone."""
-    with contextlib.suppress(OSError):
-        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0").split("\0")
-    return []
-
-
 def templates() -> dict[int, str]:
     """By pid, what each says of itself in its title."""
-    titles = {pid: title(pid) for pid in _own_processes()}
+    titles = {pid: proc.title(pid) for pid in proc.own_processes()}
     return {
         pid: " ".join(words[2:])
         for pid, words in titles.items()

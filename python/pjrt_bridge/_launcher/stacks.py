@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import memory_files, proc, processes
 
 _FILE_NAME = "pjrt-bridge-stacks"
 # Ignored by default, so it is harmless once Python has removed its handlers at the exit.
@@ -29,7 +29,7 @@ _LAST_FRAME = (b'"<string>", line 1 in <module>\n', b"  ...\n")
 
 
 def new_file() -> int:
-    return os.memfd_create(_FILE_NAME)
+    return memory_files.create(_FILE_NAME)
 
 
 def record_in(file: int) -> None:
@@ -58,16 +58,16 @@ def collect(pids: Iterable[int]) -> dict[int, str]:
     waiting: dict[int, tuple[Path, int]] = {}  # Its file, and where the answer will begin.
     for pid in answers:
         with contextlib.suppress(OSError):
-            files = processes.memory_files(pid, _FILE_NAME)
+            files = memory_files.of_process(pid, _FILE_NAME)
             # A program that the worker has become would die of the signal.
-            if files and processes.catches(pid, INSIST):
+            if files and proc.catches(pid, INSIST):
                 waiting[pid] = files[0], files[0].stat().st_size
     processes.send_signal(waiting, _ASK)
     started, has_insisted = time.monotonic(), False
     while waiting and (now := time.monotonic()) < started + _SECONDS_IN_ALL:
         if not has_insisted and now > started + _SECONDS_TO_ASK:
             silent = [pid for pid in waiting if not answers[pid]]
-            processes.send_signal([pid for pid in silent if processes.catches(pid, INSIST)], INSIST)
+            processes.send_signal([pid for pid in silent if proc.catches(pid, INSIST)], INSIST)
             has_insisted = True
         time.sleep(0.005)
         for pid, (path, offset) in [*waiting.items()]:

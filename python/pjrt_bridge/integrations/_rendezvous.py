@@ -9,7 +9,7 @@ import torch.distributed as dist
 
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.torch.job_store import fresh_part, fresh_prefix, of_job
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher import variables
 from pjrt_bridge._launcher.directory import VARIABLE, Lasting
 
 
@@ -36,4 +36,4 @@ def loopback_on_one_host() -> contextlib.AbstractContextManager[None]:
     """Keeps the groups made meanwhile off the network, unless the user has chosen an interface."""
     alone = native.placement().host_count == 1 and not native._hosts_are_guessed()
     names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if alone else ()
-    return processes.changed_environment({name: os.environ.get(name, "lo") for name in names})
+    return variables.changed_environment({name: os.environ.get(name, "lo") for name in names})

@@ -20,7 +20,7 @@ import pjrt_bridge as pb
 from pjrt_bridge import native
 from pjrt_bridge._exchanges import stores
 from pjrt_bridge._frameworks.torch import job_store
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher import variables
 from pjrt_bridge._launcher.caller import ports
 
 __all__ = ["initialize", "spawn"]
@@ -74,7 +74,7 @@ def _initialize(cpu_devices: int | None) -> None:
     accelerator, devices, environment = native._own_devices()
     native._cede_devices("JAX", "Call jax.local_devices() in its place.")
     native._exchange_by_process()
-    processes.apply_changes(os.environ, environment)
+    variables.apply_changes(os.environ, environment)
     try:
         _choose_devices(accelerator, devices, cpu_devices)
         if pb.process_count() > 1 and not jax.distributed.is_initialized():

@@ -155,7 +155,7 @@ def test_a_named_preloads_exit_handlers_run_once_and_its_objects_in_no_worker(si
 @pytest.mark.parametrize("allocator", ["pymalloc", "malloc", "debug"])
 def test_preparing_the_heap_takes_little_memory_with_any_allocator(allocator):
     code = (
-        "from pjrt_bridge import native; from pjrt_bridge._launcher import processes as p;"
+        "from pjrt_bridge import native; from pjrt_bridge._launcher.system import proc as p;"
         "before = p.resident_bytes(); native._prepare_heap_for_forks();"
         "print(p.resident_bytes() - before)"
     )

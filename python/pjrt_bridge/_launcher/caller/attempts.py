@@ -22,7 +22,7 @@ from pjrt_bridge._errors import (
 )
 from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
 from pjrt_bridge._frameworks.torch import torchrun
-from pjrt_bridge._launcher import confinement, directory, listing, processes, stacks
+from pjrt_bridge._launcher import directory, listing, stacks, variables
 from pjrt_bridge._launcher.caller import blame, pool, preloading, rendezvous
 from pjrt_bridge._launcher.caller.launch import Succeeded
 from pjrt_bridge._launcher.caller.output import Output
@@ -37,6 +37,7 @@ from pjrt_bridge._launcher.caller.settings import template_lifetime
 from pjrt_bridge._launcher.caller.supervisor import Supervisor, discard_until_end
 from pjrt_bridge._launcher.caller.tracker import TrackerPipe
 from pjrt_bridge._launcher.caller.writer import say
+from pjrt_bridge._launcher.system import confinement, cpython
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
@@ -78,7 +79,7 @@ class Attempts:
                     "Across hosts, start one task on each with `torchrun --max-restarts N`.",
                 )
             self._environment = dict(os.environ)
-            processes.apply_changes(self._environment, settings.env, plan.import_environment)
+            variables.apply_changes(self._environment, settings.env, plan.import_environment)
             self._keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
             if settings.log_dir:
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
@@ -209,7 +210,7 @@ class Attempts:
         varying = frozenset({*set_later, *POOL_VARIABLES})
         environment |= dict.fromkeys(POOL_VARIABLES, "1")
         recipe = Recipe(
-            tuple(processes.interpreter()),
+            tuple(cpython.interpreter()),
             native.__file__,
             self._preloads.named,
             tuple(self._assignment.plan.unsafe_imports),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import DeadlineExceededError, WorkerError
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import processes
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import Raised
 from pjrt_bridge._launcher.wire.parcel import Parcel

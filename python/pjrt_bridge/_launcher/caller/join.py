@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher import variables
 from pjrt_bridge._launcher.caller.planning import warn
 from pjrt_bridge._launcher.caller.settings import Settings
 from pjrt_bridge._values import LaunchPlan
@@ -30,7 +30,7 @@ def environment(plan: LaunchPlan, settings: Settings) -> Iterator[None]:
         plan.shared_environment,
         *plan.worker_environments,
     )
-    with processes.changed_environment(*changes):
+    with variables.changed_environment(*changes):
         yield
 
 

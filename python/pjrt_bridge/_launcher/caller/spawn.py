@@ -14,7 +14,8 @@ from pjrt_bridge._launcher.caller.in_place import InPlace
 from pjrt_bridge._launcher.caller.launch import Launch
 from pjrt_bridge._launcher.caller.planning import Assignment
 from pjrt_bridge._launcher.caller.settings import Preload, Settings
-from pjrt_bridge._launcher.wire import main_module, pickling, sharing
+from pjrt_bridge._launcher.system import family
+from pjrt_bridge._launcher.wire import main_module, pickling
 from pjrt_bridge._launcher.wire.messages import FunctionJob
 from pjrt_bridge._values import LaunchPlan
 
@@ -156,7 +157,7 @@ def assign(
         script,
         plan.selection.devices_per_process,
         pickling.dumps(accelerators, {"a registered accelerator": accelerators}),
-        sharing.authentication_key(),
+        family.authentication_key(),
         _frameworks.preparations(),
         planning.choices(plan) | {*settings.env},
         is_plain,

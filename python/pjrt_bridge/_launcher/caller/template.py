@@ -9,8 +9,9 @@ from pathlib import Path
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import DeadlineExceededError, Error, UnavailableError
-from pjrt_bridge._launcher import imports, listing, processes
+from pjrt_bridge._launcher import imports, listing
 from pjrt_bridge._launcher.caller.requests import Patience
+from pjrt_bridge._launcher.system import cpython, proc, processes
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import LaunchOrder, Needs, Ready, Recipe, TemplateOrder
@@ -43,7 +44,7 @@ class Template:
     @classmethod
     def start(cls, needs: Needs, addresses: tuple[str, ...]) -> "Template":
         """With `addresses`, it is kept warm."""
-        command = processes.python_command("pjrt_bridge._launcher.template.serving", needs.sys_path)
+        command = cpython.python_command("pjrt_bridge._launcher.template.serving", needs.sys_path)
         environment = dict(needs.environment)
         # LD_PRELOAD cannot name such a path. The template then depends on every variable.
         if not {" ", ":"} & {*_GETENV_LOG}:
@@ -111,9 +112,9 @@ class Template:
 
     def _is_importing(self) -> bool:
         """Also if it has gone, for then either its spare is at work or the channel will end."""
-        if not processes.is_alive(self.pid):
+        if not proc.is_alive(self.pid):
             return True
-        return listing.IMPORTING in listing.title(self.pid) and not processes.is_stopped(self.pid)
+        return listing.IMPORTING in proc.title(self.pid) and not proc.is_stopped(self.pid)
 
     def _receive(self) -> object:
         try:
@@ -147,7 +148,7 @@ class Template:
                 while self._channel.wait(max(give_up_at - time.monotonic(), 0)):
                     if self._receive() is None:
                         break
-                while processes.is_alive(self.pid) and time.monotonic() < give_up_at:
+                while proc.is_alive(self.pid) and time.monotonic() < give_up_at:
                     time.sleep(0.001)
         finally:
             if self._process:

@@ -4,7 +4,7 @@ import contextlib
 import os
 from multiprocessing import resource_tracker
 
-from pjrt_bridge._launcher.wire import sharing
+from pjrt_bridge._launcher.system import family
 
 
 class TrackerPipe:
@@ -15,7 +15,7 @@ class TrackerPipe:
     def __init__(self, lent: contextlib.ExitStack) -> None:
         """`lent` closes the workers' end."""
         self.ours: int | None = None
-        if (running := sharing.running_tracker()) is not None:
+        if (running := family.running_tracker()) is not None:
             self.theirs = os.dup(running)
         else:
             self.ours, self.theirs = os.pipe()

@@ -11,7 +11,8 @@ from pathlib import Path
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
 from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
-from pjrt_bridge._launcher import confinement, imports
+from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import confinement, proc
 from pjrt_bridge._launcher.template import reads
 from pjrt_bridge._launcher.wire.messages import Needs
 
@@ -35,7 +36,7 @@ def _stamp(file: str, directory: int | None = None) -> object:
 
 
 def _directory(descriptor: int) -> tuple[int, str]:
-    return os.fstat(descriptor).st_ino, os.readlink(f"/proc/self/fd/{descriptor}")
+    return os.fstat(descriptor).st_ino, proc.path_of(descriptor)
 
 
 def _file_of(module: object) -> str | None:

@@ -10,14 +10,13 @@
 import atexit
 import contextlib
 import sys
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import cpython
 
-_registry: dict[Any, Any] = weakref.finalize._registry  # type: ignore[attr-defined]
 _templates_finalizers: list[Callable[[], object]] = []
 _is_template_ending = False
 
@@ -38,7 +37,7 @@ class _OnOneSide:
 @contextlib.contextmanager
 def sorted_out(is_named: bool) -> Iterator[None]:
     """For the handlers and `weakref.finalize` callbacks that are registered meanwhile."""
-    register, is_active, earlier = atexit.register, True, {*_registry}
+    register, is_active, earlier = atexit.register, True, {*cpython.finalizers}
 
     def register_on_one_side(handler: Any, /, *args: object, **kwargs: object) -> Any:
         module = sys._getframe(1).f_globals.get("__name__", "")
@@ -53,14 +52,16 @@ def sorted_out(is_named: bool) -> Iterator[None]:
         yield
     finally:
         atexit.register, is_active = register, False
-        _sort_out_finalizers([each for each in [*_registry] if each not in earlier], is_named)
+        _sort_out_finalizers(
+            [each for each in [*cpython.finalizers] if each not in earlier], is_named
+        )
 
 
 def _sort_out_finalizers(finalizers: list[Any], is_named: bool) -> None:
     idle = {name for framework in _frameworks.ALL for name in framework.idle_finalizers}
     for finalizer in finalizers:
         if finalizer.atexit:
-            module = getattr(_registry[finalizer].func, "__module__", "")
+            module = getattr(cpython.finalizers[finalizer].func, "__module__", "")
             if module in idle:
                 finalizer.atexit = False
             elif is_named or module == "tempfile":
@@ -72,8 +73,8 @@ def run() -> None:
     """For the template's own end."""
     global _is_template_ending
     _is_template_ending = True
-    for finalizer in [*_registry]:
+    for finalizer in [*cpython.finalizers]:
         finalizer.atexit = False
     for finalizer in reversed(_templates_finalizers):
         finalizer()
-    atexit._run_exitfuncs()
+    cpython.run_exit_handlers()

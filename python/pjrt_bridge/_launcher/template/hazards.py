@@ -1,6 +1,5 @@
 """What an import may leave in a process that its forks could not share, or would lose."""
 
-import contextlib
 import gc
 import os
 import shutil
@@ -11,26 +10,19 @@ from collections.abc import Callable
 from typing import Any
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher import imports, processes
+from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import proc
 
 EVENTS = ("tempfile.mkdtemp", "tempfile.mkstemp")
 _SHAREABLE = ("/dev/null", "/dev/urandom", "/dev/random")
 
 
 def in_this_process() -> str | None:
-    if processes.other_threads_names() - _frameworks.FORKABLE_THREADS:
+    if proc.other_threads_names() - _frameworks.FORKABLE_THREADS:
         return "a thread was started"
     if driver := native._open_driver():
         return f"{driver} was opened"
     return None
-
-
-def _open_files() -> set[tuple[str, str]]:
-    files = set()
-    for number in os.listdir("/proc/self/fd"):
-        with contextlib.suppress(FileNotFoundError):
-            files.add((number, os.readlink(f"/proc/self/fd/{number}")))
-    return files
 
 
 def _handlers() -> list[object]:
@@ -49,7 +41,7 @@ class Watch:
 
     def __init__(self, may_keep_things: Callable[[], bool]) -> None:
         self._may_keep_things = may_keep_things
-        self._files, self._handlers, self._streams = _open_files(), _handlers(), _streams()
+        self._files, self._handlers, self._streams = proc.open_files(), _handlers(), _streams()
         self._directory = os.stat(".")
         self._temporary: list[str] = []
 
@@ -65,7 +57,7 @@ class Watch:
             return "a temporary file was made, which all workers would share"
         if hazard := in_this_process():
             return hazard
-        if files := {file for _, file in _open_files() - self._files if file not in _SHAREABLE}:
+        if files := {file for _, file in proc.open_files() - self._files if file not in _SHAREABLE}:
             return f"{min(files)} was left open"
         if _handlers() != self._handlers:
             return "a signal handler was set"

@@ -13,8 +13,9 @@ import shutil
 import signal
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import processes, stacks
-from pjrt_bridge._launcher.template import heap, job_signals
+from pjrt_bridge._launcher import stacks, variables
+from pjrt_bridge._launcher.system import heap, proc, processes, title
+from pjrt_bridge._launcher.template import job_signals
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Broken,
@@ -55,7 +56,7 @@ class Keeper:
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def run(self, caller_pid: int) -> None:
-        processes.set_title("keeper")
+        title.set_title("keeper")
         processes.adopt_orphans()
         os.setpgid(0, 0)  # So that a worker that signals its group reaches no other launch.
         # It holds a file for each worker. They get the limit back.
@@ -71,7 +72,7 @@ class Keeper:
             for descriptor in self._payloads:  # So that a pipe among them ends with its workers.
                 os.close(descriptor)
             self._witness.watch()  # Only now, since an earlier signal may have missed a worker.
-            while processes.is_alive(caller_pid) and self._serve():
+            while proc.is_alive(caller_pid) and self._serve():
                 pass
         except OSError as error:
             self._control.send(Broken(str(error)))
@@ -126,7 +127,7 @@ class Keeper:
             (given.stdin, given.stdout),
             self._payloads,
         )
-        processes.apply_changes(
+        variables.apply_changes(
             os.environ,
             self._launch.until_set,
             self._launch.shared_environment,
@@ -165,7 +166,7 @@ class Keeper:
                     [p for p, rank in self._workers.items() if rank in ranks], command.number
                 )
             elif isinstance(command, int) and command in (signal.SIGSTOP, signal.SIGCONT):
-                processes.send_signal(processes.descendants(), command)
+                processes.send_signal(proc.descendants(), command)
             elif isinstance(command, int):
                 self._unreported.discard(command)
                 self._control.send(PassedOn(command))

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.template import frames, hazards, heap, reads
+from pjrt_bridge._launcher.system import heap, memory_files
+from pjrt_bridge._launcher.template import frames, hazards, reads
 from pjrt_bridge._launcher.template.dependencies import Dependencies
 from pjrt_bridge._launcher.template.spare import Failure, Spare
 from pjrt_bridge._launcher.template.step import Import, Step, UnsafeError
@@ -214,7 +215,7 @@ def _is_unknown(library: bytes) -> bool:
 @contextlib.contextmanager
 def _captured_output() -> Iterator[None]:
     for number in (1, 2):
-        with open(os.memfd_create("pjrt-bridge"), "wb") as file:
+        with open(memory_files.create(), "wb") as file:
             os.dup2(file.fileno(), number)
     try:
         yield

@@ -11,7 +11,7 @@ from typing import Any
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.processes import libc
+from pjrt_bridge._launcher.system.libc import libc
 
 EVERYTHING = ""  # The prefix of every variable.
 

@@ -17,8 +17,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from pjrt_bridge._launcher import listing, processes
-from pjrt_bridge._launcher.template import exit_handlers, heap, job_signals, keeper
+from pjrt_bridge._launcher import listing, variables
+from pjrt_bridge._launcher.system import heap, proc, processes, title
+from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
 from pjrt_bridge._launcher.template.preloads import Preloads, silence
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
@@ -65,7 +66,7 @@ class _Caller:
     directory: int | None = None  # That of its `needs`, until its launch has begun.
 
     def has_left(self) -> bool:
-        return self.channel.has_hung_up() or not processes.is_alive(self.pid)
+        return self.channel.has_hung_up() or not proc.is_alive(self.pid)
 
     def forget_needs(self) -> None:
         if self.directory is not None:
@@ -108,7 +109,7 @@ class _Template:
 
     def _set_title(self, *state: str) -> None:
         packages = self._preloads.packages if self._preloads else []
-        processes.set_title("template", *[listing.KEPT] * bool(self._listener), *state, *packages)
+        title.set_title("template", *[listing.KEPT] * bool(self._listener), *state, *packages)
 
     def serve(self) -> None:
         while self._running or not self._is_retired:
@@ -271,4 +272,4 @@ class _Template:
 
 def _restore_variable(name: str, needs: Needs) -> None:
     """It was changed for this process's own start."""
-    processes.apply_changes(os.environ, {name: needs.environment.get(name)})
+    variables.apply_changes(os.environ, {name: needs.environment.get(name)})

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import proc, processes
 from pjrt_bridge._launcher.wire.channel import Channel
 
 _POLL_SECONDS = 0.05
@@ -66,7 +66,7 @@ class Spare:
         with contextlib.closing(theirs):
             failure = self._wait(theirs, template)
         if os.getppid() == template:
-            started = processes.descendants(spared=[os.getpid()], of=template)
+            started = proc.descendants(spared=[os.getpid()], of=template)
             processes.send_signal([template, *started], signal.SIGKILL)
         while os.getppid() == template:
             time.sleep(0.001)
@@ -74,7 +74,7 @@ class Spare:
         return failure
 
     def _is_old(self) -> bool:
-        return time.monotonic() - self._forked_at > processes.resident_bytes() * _SECONDS_PER_BYTE
+        return time.monotonic() - self._forked_at > proc.resident_bytes() * _SECONDS_PER_BYTE
 
     def _wait(self, channel: Channel, template: int) -> Failure:
         begun = _Begun("", math.inf)

@@ -9,7 +9,8 @@ from typing import Any
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks import generators
-from pjrt_bridge._launcher import imports, processes
+from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import proc
 from pjrt_bridge._launcher.template import dependencies, exit_handlers, hazards, reads
 from pjrt_bridge._launcher.wire.messages import Needs
 
@@ -70,7 +71,7 @@ class Import:
         for name in self._step.changed or ():
             if name in read | found.harmless or name.startswith(tuple(found.prefixes)):
                 return f"{name} was read, which the job sets first"
-        if found.started_a_process and processes.descendants(spared=[spare_pid]):
+        if found.started_a_process and proc.descendants(spared=[spare_pid]):
             return "a process was left running"
         if self._generators.finish():
             return "random numbers were seeded or drawn, which all workers would share"

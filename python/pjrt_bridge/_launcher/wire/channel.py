@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from pjrt_bridge._errors import StatusCode, make_error
+from pjrt_bridge._launcher.system import memory_files
 
 _PACKET_SIZE = 16384
 _MOST_DESCRIPTORS = 250  # Linux allows 253 in a packet.
@@ -23,7 +24,7 @@ _IN_SOCKET = b"in a socket"
 
 def memory_file() -> BinaryIO:
     """A file with no name, which is gone once nobody has it open."""
-    return open(os.memfd_create("pjrt-bridge"), "w+b")
+    return open(memory_files.create(), "w+b")
 
 
 def read_and_close(descriptor: int) -> bytes:

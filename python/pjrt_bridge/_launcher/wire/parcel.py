@@ -5,6 +5,8 @@ import os
 import weakref
 from typing import BinaryIO
 
+from pjrt_bridge._launcher.system import memory_files
+
 _LARGEST_KEPT_AS_BYTES = 1 << 20
 
 
@@ -28,7 +30,7 @@ class Parcel:
     def empty(cls) -> "Parcel":
         parcel = cls([])
         for _ in range(2):
-            parcel.add(os.memfd_create("pjrt-bridge"), owned=True)
+            parcel.add(memory_files.create(), owned=True)
         return parcel
 
     @property
@@ -51,7 +53,7 @@ class Parcel:
         """The pickle. Opened anew, since every worker's descriptor has the same position."""
         if self._pickled is not None:
             return io.BytesIO(self._pickled)
-        return open(f"/proc/self/fd/{self.descriptors[0]}", mode)  # type: ignore[return-value]
+        return memory_files.reopen(self.descriptors[0], mode)
 
     def compact(self) -> "Parcel":
         """Lets go of the files if they hold little, since descriptors may be scarce."""

@@ -15,7 +15,8 @@ import cloudpickle
 from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import InvalidArgumentError, system_errors
 from pjrt_bridge._frameworks.framework import Journey
-from pjrt_bridge._launcher.wire import blocks, by_value, main_module, sharing
+from pjrt_bridge._launcher.system import blocks, sharing
+from pjrt_bridge._launcher.wire import by_value, main_module
 from pjrt_bridge._launcher.wire.parcel import Parcel
 
 _DEEPEST_SEARCH = 8

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import multiprocessing
 import os
 import pickle
 import sys
@@ -14,8 +13,9 @@ from typing import Any, NoReturn
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import Error
-from pjrt_bridge._launcher import directory, processes, stacks
-from pjrt_bridge._launcher.wire import main_module, messages, pickling, sharing
+from pjrt_bridge._launcher import directory, stacks
+from pjrt_bridge._launcher.system import cpython, family, processes, title
+from pjrt_bridge._launcher.wire import main_module, messages, pickling
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
 from pjrt_bridge._launcher.wire.messages import FunctionJob, LaunchOrder, ProgramJob, ScriptJob
 from pjrt_bridge._launcher.wire.parcel import Parcel
@@ -68,7 +68,7 @@ def start(order: WorkerOrder) -> NoReturn:
     os.set_inheritable(file.fileno(), True)
     order.set_inheritable(True)
     processes.execute_program(
-        sys.executable, processes.python_command(__name__, [*sys.path, str(file.fileno())])
+        sys.executable, cpython.python_command(__name__, [*sys.path, str(file.fileno())])
     )
 
 
@@ -119,15 +119,14 @@ class _Worker:
         # A plain job's variables are the caller's own, and need not describe any job.
         with contextlib.suppress(*[Error] * self._is_plain):
             native._enter_worker()
-        processes.set_title(f"rank {self._rank()}", *self._job.argv)
+        title.set_title(f"rank {self._rank()}", *self._job.argv)
         identity.announce_rank = self._announce_rank
         sys.path[:] = launch.sys_path
         sys.argv = [*self._job.argv]
         has_peers = len(launch.worker_environments) > 1
         streams.write_line_by_line({1, 2} - {*launch.relayed} if has_peers else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
-        configuration = multiprocessing.current_process()._config  # type: ignore[attr-defined]
-        configuration["tempdir"] = directory.Lasting(launch.directory)
+        family.use_temporary_directory(directory.Lasting(launch.directory))
         _frameworks.apply_remedies()
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
@@ -135,7 +134,7 @@ class _Worker:
     def _announce_rank(self, replica: int, ordinal: int) -> None:
         self._reports.send(messages.Numbered(self._order.local_rank, replica, ordinal))
         if replica == 0:
-            processes.set_title(f"rank {ordinal}", *self._job.argv)
+            title.set_title(f"rank {ordinal}", *self._job.argv)
 
     def _breakpoint(self) -> None:
         from pjrt_bridge._launcher.worker.debugger import Debugger  # Imports pdb, which is slow.
@@ -150,7 +149,7 @@ class _Worker:
         """Each replica gets its own copy of the arguments, as it would in a process of its own."""
         if job.replica_count > 1 and self._order.launch.pipes_by_replica:
             streams.separate_replicas(job.replica_count, self._hand_over_pipes)
-        sharing.join_callers_family(job.authentication_key, self._order.tracker)
+        family.join_callers_family(job.authentication_key, self._order.tracker)
         parcel = Parcel(self._order.payloads)
         for prepare in job.preparations:
             prepare()

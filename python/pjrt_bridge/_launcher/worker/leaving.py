@@ -1,7 +1,6 @@
 """A worker's exit, which is Python's own. A worker that has failed is only less patient."""
 
 import contextlib
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -10,7 +9,8 @@ import threading
 import time
 from typing import NoReturn
 
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.system import cpython, proc
+from pjrt_bridge._launcher.system.libc import libc
 
 # Breaks the main thread out of whatever it waits for.
 _INTERRUPT = signal.SIGRTMIN + 4
@@ -33,8 +33,7 @@ def leave(code: int, patience: float | None = None) -> NoReturn:
     _leaving.set()
     if patience is not None:
         _wait_for_others(patience)
-    ctypes.pythonapi.Py_Exit(code)
-    raise AssertionError("Py_Exit returned")
+    cpython.finalize_and_exit(code)
 
 
 def _wait_for_others(seconds: float) -> None:
@@ -46,10 +45,9 @@ def _wait_for_others(seconds: float) -> None:
         alarm.daemon = True
         with contextlib.suppress(Interrupted):
             alarm.start()
-            threading._shutdown()  # type: ignore[attr-defined]
+            cpython.wait_for_threads()
             signal.signal(_INTERRUPT, signal.SIG_IGN)
         alarm.cancel()
-        threading._shutdown = lambda: None  # type: ignore[attr-defined]
     signal.signal(_INTERRUPT, signal.SIG_IGN)
     for child in multiprocessing.active_children():
         if not child.daemon:
@@ -67,7 +65,7 @@ def let_threads_settle() -> None:
     give_up_at = time.monotonic() + _SECONDS_TO_SETTLE
     while time.monotonic() < give_up_at:
         # Reading these releases the GIL, so a thread that waits for it is seen as runnable.
-        runnable = processes.runnable_threads()
+        runnable = proc.runnable_threads()
         if all(ticks - first_ticks.setdefault(each, ticks) > 1 for each, ticks in runnable.items()):
             return
         time.sleep(0.001)
@@ -100,4 +98,4 @@ def flush_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-    processes.libc.fflush(None)
+    libc.fflush(None)

@@ -2,11 +2,11 @@
 
 import builtins
 import os
-import runpy
 import sys
 import types
 from pathlib import Path
 
+from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.wire import main_module
 from pjrt_bridge._launcher.wire.messages import ScriptJob
 from pjrt_bridge._launcher.worker import choices
@@ -31,7 +31,7 @@ def run(job: ScriptJob, is_first: bool) -> None:
     sys.modules["__main__"] = sys.modules[main_module.WORKER_NAME] = script
     vars(script)["__builtins__"] = builtins
     if job.is_module:
-        runpy._run_module_as_main(job.argv[0])  # type: ignore[attr-defined]
+        cpython.run_module_as_main(job.argv[0])
     else:
         script.__file__ = path = os.path.abspath(job.argv[0])
         exec(compile(Path(path).read_bytes(), path, "exec"), vars(script))

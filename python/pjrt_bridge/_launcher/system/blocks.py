@@ -14,7 +14,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pjrt_bridge._launcher.processes import libc
+from pjrt_bridge._launcher.system.libc import libc
 
 T = TypeVar("T")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher.processes import libc
+from pjrt_bridge._launcher.system.libc import libc
 
 _MADV_COLLAPSE = 25
 _PAGES = mmap.PAGESIZE // 8  # In a huge page: as many as a page of the page table has entries.

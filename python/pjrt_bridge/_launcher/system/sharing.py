@@ -4,12 +4,11 @@ This file holds every use that pickling makes of multiprocessing's private names
 """
 
 import contextlib
-import multiprocessing
 import os
 import socket
 import sys
 from collections.abc import Callable, Iterator
-from multiprocessing import context, reduction, resource_tracker
+from multiprocessing import context, reduction
 from typing import Any
 
 from pjrt_bridge import _frameworks
@@ -91,20 +90,3 @@ class Spawning:
         if not self._is_at_endpoint:
             self._parcel.kept.append(obj)
         return reducer(obj)
-
-
-def authentication_key() -> bytes:
-    return bytes(multiprocessing.current_process().authkey)
-
-
-def running_tracker() -> int | None:
-    """The pipe to this process's resource tracker, unless that would have to be started."""
-    tracker: Any = resource_tracker._resource_tracker
-    return None if tracker._fd is None else resource_tracker.getfd()
-
-
-def join_callers_family(key: bytes, tracker_pipe: int) -> None:
-    """In a worker. With a tracker of its own, it would remove the caller's memory as it ended."""
-    multiprocessing.current_process().authkey = key
-    tracker: Any = resource_tracker._resource_tracker
-    tracker._fd, tracker._pid = tracker_pipe, None

@@ -1,0 +1,1 @@
+"""All that the launcher needs of Linux, and of CPython's private names."""

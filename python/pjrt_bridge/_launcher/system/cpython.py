@@ -1,0 +1,48 @@
+"""The interpreter's private names. Those of multiprocessing are in `sharing` and `family`."""
+
+import atexit
+import ctypes
+import runpy
+import subprocess
+import sys
+import threading
+import weakref
+from typing import Any, NoReturn
+
+# By each `weakref.finalize` that has yet to run, an object with its `func`.
+finalizers: dict[Any, Any] = weakref.finalize._registry  # type: ignore[attr-defined]
+
+
+def interpreter() -> list[str]:
+    """The command for a Python like this one."""
+    return [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
+
+
+def python_command(module: str, sys_path: list[str]) -> list[str]:
+    """Runs `module.main()` in an interpreter like this one."""
+    code = f"import sys; sys.path[:] = sys.argv[1:]; from {module} import main; main()"
+    return [*interpreter(), "-c", code, *sys_path]
+
+
+def run_module_as_main(name: str) -> None:
+    """As `python -m` does, in the present `__main__`."""
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]
+
+
+def run_exit_handlers() -> None:
+    atexit._run_exitfuncs()
+
+
+def wait_for_threads() -> None:
+    """As the exit does. The exit then does not, even if this is interrupted."""
+    module: Any = threading
+    try:
+        module._shutdown()
+    finally:
+        module._shutdown = lambda: None
+
+
+def finalize_and_exit(code: int) -> NoReturn:
+    """Without unwinding the caller's frames, which in a fork are the template's."""
+    ctypes.pythonapi.Py_Exit(code)
+    raise AssertionError("Py_Exit returned")

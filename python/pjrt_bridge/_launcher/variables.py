@@ -1,0 +1,26 @@
+"""Changes to an environment, in which None removes a variable."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Mapping, MutableMapping
+
+
+def apply_changes(
+    environment: MutableMapping[str, str], *changes: Mapping[str, str | None]
+) -> None:
+    for change in changes:
+        for name, value in change.items():
+            if value is None:
+                environment.pop(name, None)
+            else:
+                environment[name] = value
+
+
+@contextlib.contextmanager
+def changed_environment(*changes: Mapping[str, str | None]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for change in changes for name in change}
+    try:
+        apply_changes(os.environ, *changes)
+        yield
+    finally:
+        apply_changes(os.environ, before)
