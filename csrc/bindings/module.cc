@@ -54,6 +54,8 @@ PYBIND11_MODULE(native, module) {
   BindClient(module);
   BindRuntime(module);
   BindLauncher(module);
+  BindLinux(module);
+  BindProcessImage(module);
   BindSignalRelay(module);
   BindTemplateHeap(module);
   BindWorkerExit(module);

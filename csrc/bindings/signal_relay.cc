@@ -11,7 +11,7 @@
 namespace pjrt_bridge::python {
 namespace {
 
-constexpr int kRelayed[] = {SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP};
+constexpr int kRelayed[] = {SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGINT};
 constexpr int kMaxLaunches = 1024;
 
 // Changed only under the GIL.
@@ -59,12 +59,17 @@ void Relay(int number, siginfo_t* info, void* context) {
 void InstallHandlers() {
   struct sigaction action = {};
   action.sa_sigaction = Relay;
-  action.sa_flags = SA_SIGINFO | SA_RESTART;
   for (int number : kRelayed) {
-    sigaction(number, nullptr, &previous[number]);
+    struct sigaction before;
+    sigaction(number, nullptr, &before);
+    if (before.sa_sigaction == Relay) continue;  // A library saved it, and has put it back.
+    previous[number] = before;
     // A program that handles or ignores Ctrl-Z does not mean to stop.
-    if (number != SIGTSTP || previous[number].sa_handler == SIG_DFL)
-      sigaction(number, &action, nullptr);
+    if (number == SIGTSTP && before.sa_handler != SIG_DFL) continue;
+    // Ctrl-C must still end the caller, do nothing, or break into its waits, as it did.
+    if (number == SIGINT && (before.sa_handler == SIG_DFL || before.sa_handler == SIG_IGN)) continue;
+    action.sa_flags = SA_SIGINFO | (number == SIGINT ? before.sa_flags : SA_RESTART);
+    sigaction(number, &action, nullptr);
   }
 }
 

@@ -5,9 +5,11 @@ import os
 from pathlib import Path
 from typing import BinaryIO
 
+from pjrt_bridge import native
+
 
 def create(name: str = "pjrt-bridge") -> int:
-    return os.memfd_create(name)
+    return native._create_memory_file(name)
 
 
 def reopen(descriptor: int, mode: str) -> BinaryIO:
