@@ -17,6 +17,10 @@ target_include_directories(core SYSTEM PRIVATE ${PJRT_INCLUDE_DIR})
 target_precompile_headers(core PRIVATE
   <algorithm> <atomic> <filesystem> <functional> <map> <memory> <optional> <string> <variant> <vector>)
 target_link_libraries(core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# GCC 8, which is RHEL 8's, keeps std::filesystem in a library of its own.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 9.1)
+  target_link_libraries(core PRIVATE stdc++fs)
+endif()
 target_link_options(core PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/exports.map LINKER:-Bsymbolic-functions)
 
