@@ -25,7 +25,7 @@ def execute(arguments: argparse.Namespace) -> int:
         for worker in workers:
             worker["stack"] = found[worker["pid"]]
     templates: list[dict[str, Any]] = [
-        {"pid": pid, "details": details} for pid, details in listing.templates().items()
+        {"pid": pid, "details": _details(state)} for pid, state in listing.templates().items()
     ]
     for process in (*workers, *templates):
         process["age_seconds"] = round(proc.age_seconds(process["pid"]), 1)
@@ -45,6 +45,10 @@ def execute(arguments: argparse.Namespace) -> int:
             f"Template {template['pid']}, age {age}, {memory}: {template['details']}".rstrip(": ")
         )
     return 0
+
+
+def _details(template: listing.TemplateState) -> str:
+    return " ".join([*["kept-warm"] * bool(template.address), *template.packages])
 
 
 def _age(seconds: float) -> str:

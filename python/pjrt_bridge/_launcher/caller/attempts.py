@@ -66,6 +66,7 @@ class Attempts:
         self._deadline = time.monotonic() + (settings.timeout or math.inf)
         self._supervisor: Supervisor | None = None  # The latest attempt's.
         self._restart_count = 0
+        self._started = time.time()
         self._has_workers = threading.Event()
         self._argv = [*assignment.job.argv]
         self._lent = contextlib.ExitStack()  # What workers are given, until the last have it.
@@ -132,7 +133,7 @@ class Attempts:
             finally:  # Inside that block, since a deferred SIGTERM ends the caller after it.
                 stack.callback(self._output.close, self._is_hurried)
             self._output.start()
-            self._listing = stack.enter_context(listing.Entry())
+            self._listing = stack.enter_context(contextlib.closing(listing.Entry(listing.LAUNCH)))
             try:
                 while self._should_restart(supervisor := self._attempt()):
                     self._restart_count += 1
@@ -250,7 +251,12 @@ class Attempts:
             for rank in worker.ordinals
         ]
         running = [rank for rank, exit_code in ranks if rank.pid and exit_code is None]
-        self._listing.publish(self._argv, self._restart_count, running)
+        self._listing.publish(
+            command=self._argv,
+            started=self._started,
+            restart_count=self._restart_count,
+            workers=[*map(vars, running)],
+        )
         if all(worker.pid for worker in workers):
             self._has_workers.set()
 

@@ -18,9 +18,9 @@ from pjrt_bridge._launcher.wire.messages import LaunchOrder, Needs, Ready, Recip
 
 _GETENV_LOG = str(Path(native.__file__).with_name("lib") / "libgetenv_log.so")
 _SECONDS_TO_EXIT = 2
-# A template that is silent for this long is stuck. It has longer if it is importing for another.
+# A template that is silent for this long, and does not say that it is at work, is stuck.
 _SECONDS_TO_ANSWER = 2
-_SECONDS_TO_IMPORT = 30
+_SECONDS_FOR_OTHERS = 30  # How long to wait while it works for another caller.
 
 
 class Template:
@@ -77,9 +77,9 @@ class Template:
     def get_ready(self, needs: Needs, directory: int, patience: Patience) -> object:
         """Ready or Unfit. Anything else means that it has ended, is stuck, or is a stranger."""
         self._channel.send(needs, [directory])
-        answer = self._answer(needs, patience, seconds_importing=_SECONDS_TO_IMPORT)
+        answer = self._answer(needs, patience, _SECONDS_FOR_OTHERS)
         if answer == 0:
-            answer = self._answer(needs, patience, seconds_importing=None)
+            answer = self._answer(needs, patience, None)
         self._is_new = False
         if isinstance(answer, Ready):
             self.pid = answer.pid
@@ -93,7 +93,7 @@ class Template:
         # It answers at once and then forks, so the answer is worth having even if time is up.
         return self._receive() if self._channel.wait(1) else self._answer(needs, patience, None)
 
-    def _answer(self, needs: Needs, patience: Patience, seconds_importing: float | None) -> object:
+    def _answer(self, needs: Needs, patience: Patience, at_most: float | None) -> object:
         started = busy_at = time.monotonic()
         for seconds in patience.slices():
             has_answer = self._channel.wait(seconds)
@@ -101,20 +101,19 @@ class Template:
             if has_answer:
                 return self._receive()
             now = time.monotonic()
-            if self._is_new or self._is_importing():
+            if self._is_new or self._is_at_work():
                 busy_at = now
             if now > busy_at + _SECONDS_TO_ANSWER:
                 self._kill()  # Else it would keep its address, and any pipe that we have sent it.
                 return None
-            if seconds_importing and not self._is_new and now > started + seconds_importing:
+            if at_most and not self._is_new and now > started + at_most:
                 return None
         raise too_slow(needs)
 
-    def _is_importing(self) -> bool:
-        """Also if it has gone, for then either its spare is at work or the channel will end."""
-        if not proc.is_alive(self.pid):
-            return True
-        return listing.IMPORTING in proc.title(self.pid) and not proc.is_stopped(self.pid)
+    def _is_at_work(self) -> bool:
+        """Also if it has gone, for then the channel will end."""
+        state = listing.templates([self.pid]).get(self.pid)
+        return (state is None or state.is_busy) and not proc.is_stopped(self.pid)
 
     def _receive(self) -> object:
         try:

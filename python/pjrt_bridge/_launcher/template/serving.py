@@ -102,14 +102,16 @@ class _Template:
         self._children = processes.ChildWatch()
         if order.addresses:
             signal.signal(signal.SIGTERM, lambda number, frame: self._ask_to_retire())
-        self._set_title()
+        title.set_title("template")
+        self._listing = listing.Entry(listing.TEMPLATE)
 
     def _ask_to_retire(self) -> None:
         self._is_retired = True
 
-    def _set_title(self, *state: str) -> None:
+    def _publish(self, is_busy: bool) -> None:
+        address = kept.address_of(self._listener) if self._listener else None
         packages = self._preloads.packages if self._preloads else []
-        title.set_title("template", *[listing.KEPT] * bool(self._listener), *state, *packages)
+        self._listing.publish(**vars(listing.TemplateState(address, is_busy, packages)))
 
     def serve(self) -> None:
         while self._running or not self._is_retired:
@@ -129,8 +131,9 @@ class _Template:
 
     def _stop_listening_if_retired(self) -> None:
         if self._is_retired and self._listener:
-            self._listener.close()
-            self._listener = None
+            with self._listener:
+                self._listener = None
+                self._publish(is_busy=True)  # First, since anyone may take the address.
 
     def _wait(self, seconds: float) -> None:
         """Handles what is ready, or becomes so within the time."""
@@ -140,7 +143,10 @@ class _Template:
             poller.register(descriptor, select.POLLIN)
         if self._listener:
             poller.register(self._listener, select.POLLIN)
-        for descriptor, _ in poller.poll(seconds * 1000):
+        self._publish(is_busy=False)
+        ready = poller.poll(seconds * 1000)
+        self._publish(is_busy=True)
+        for descriptor, _ in ready:
             if descriptor in callers:
                 self._hear(callers[descriptor])
             elif self._listener and (accepted := kept.accept(self._listener)):
@@ -208,7 +214,6 @@ class _Template:
         """Gives up if `caller` leaves."""
         if not (steps := preloads.due()):
             return
-        self._set_title(listing.IMPORTING)
         give_up_at = self._idle_at if caller is None else math.inf
         if caller := caller or self._owner:
             preloads.load(steps, lambda: caller.has_left() or time.monotonic() > give_up_at)
@@ -216,7 +221,6 @@ class _Template:
             preloads.load(steps, lambda: time.monotonic() > give_up_at)
         if self._listener:
             self._listener.listen()  # Callers are told the pid of whichever process last did this.
-        self._set_title()
 
     def _learn(self) -> None:
         if any(caller.needs for caller in self._callers):
@@ -239,7 +243,7 @@ class _Template:
         def become_keeper() -> None:
             job_signals.ignore()
             self._children.close()
-            for other in filter(None, [self._listener, *self._callers]):
+            for other in filter(None, [self._listener, self._listing, *self._callers]):
                 other.close()
             for running in self._running.values():
                 running.control.close()

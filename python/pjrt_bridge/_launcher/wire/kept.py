@@ -1,7 +1,10 @@
 """Where a template that is kept warm listens, and whom it and its callers will speak to.
 
 An address is an abstract socket's name, so there is no file, and it goes when its template does.
-Anyone may connect to such a name, or take it. So each side checks the other before it reads a byte.
+Anyone may connect to such a name, or take it. So each side checks the other before it reads a message.
+
+gVisor answers SO_PEERCRED with the asker's own identity. There a caller finds the template by what
+that has published, and sends a greeting that carries its credentials.
 """
 
 import contextlib
@@ -10,12 +13,14 @@ import socket
 import struct
 import zlib
 
+from pjrt_bridge._launcher import listing
 from pjrt_bridge._launcher.system import confinement
 from pjrt_bridge._launcher.wire.channel import Channel
 
 # How many templates of one recipe may be kept, for jobs that cannot share one.
 _MOST_TEMPLATES = 4
 _PEER = struct.Struct("iII")  # Its pid, user and group.
+_SECONDS_TO_GREET = 1
 
 
 def addresses(recipe: object) -> tuple[str, ...]:
@@ -39,9 +44,13 @@ def listen(candidates: tuple[str, ...]) -> socket.socket | None:
     return None
 
 
+def address_of(listener: socket.socket) -> str:
+    return os.fsdecode(listener.getsockname())
+
+
 def accept(listener: socket.socket) -> tuple[Channel, int] | None:
     with contextlib.suppress(OSError), listener.accept()[0] as connection:
-        return _if_trusted(connection)
+        return _if_trusted(connection, _peer(connection) or _greeter(connection))
     return None
 
 
@@ -50,13 +59,37 @@ def connect(address: str) -> tuple[Channel, int] | None:
     with contextlib.suppress(OSError), _new_socket() as connection:
         connection.setblocking(False)
         connection.connect(address)
-        return _if_trusted(connection)
+        return _if_trusted(connection, _peer(connection) or _greet(connection, address))
     return None
 
 
-def _if_trusted(connection: socket.socket) -> tuple[Channel, int] | None:
-    """The channel and the peer's pid, if it is this user's and within the same walls."""
+def _peer(connection: socket.socket) -> bytes | None:
     credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+    return None if _PEER.unpack(credentials)[0] == os.getpid() else credentials
+
+
+def _greet(connection: socket.socket, address: str) -> bytes | None:
+    own = os.geteuid(), os.getegid()
+    for pid, state in listing.templates().items():
+        if state.address == address:
+            credentials = socket.SOL_SOCKET, socket.SCM_CREDENTIALS, _PEER.pack(os.getpid(), *own)
+            connection.sendmsg([b"\0"], [credentials])
+            return _PEER.pack(pid, *own)
+    return None
+
+
+def _greeter(connection: socket.socket) -> bytes | None:
+    connection.settimeout(_SECONDS_TO_GREET)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
+    _, extras, _, _ = connection.recvmsg(1, socket.CMSG_SPACE(_PEER.size))
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, False)
+    return next((data for _, kind, data in extras if kind == socket.SCM_CREDENTIALS), None)
+
+
+def _if_trusted(connection: socket.socket, credentials: bytes | None) -> tuple[Channel, int] | None:
+    """The channel and the peer's pid, if it is this user's and within the same walls."""
+    if credentials is None:
+        return None
     pid, user, _ = _PEER.unpack(credentials)
     if user != os.geteuid() or confinement.walls(pid) != confinement.walls():
         return None
