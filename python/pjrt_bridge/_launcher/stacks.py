@@ -15,12 +15,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from pjrt_bridge._launcher.system import memory_files, proc, processes
+from pjrt_bridge._launcher.system import memory_files, processes
 
 _FILE_NAME = "pjrt-bridge-stacks"
 # Ignored by default, so it is harmless once Python has removed its handlers at the exit.
 _ASK = signal.SIGURG
-INSIST = signal.SIGRTMIN + 3
+INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
@@ -59,15 +59,15 @@ def collect(pids: Iterable[int]) -> dict[int, str]:
     for pid in answers:
         with contextlib.suppress(OSError):
             files = memory_files.of_process(pid, _FILE_NAME)
-            # A program that the worker has become would die of the signal.
-            if files and proc.catches(pid, INSIST):
+            if files:  # A program that the worker has become has none, and would die of INSIST.
                 waiting[pid] = files[0], files[0].stat().st_size
     processes.send_signal(waiting, _ASK)
     started, has_insisted = time.monotonic(), False
     while waiting and (now := time.monotonic()) < started + _SECONDS_IN_ALL:
         if not has_insisted and now > started + _SECONDS_TO_ASK:
             silent = [pid for pid in waiting if not answers[pid]]
-            processes.send_signal([pid for pid in silent if proc.catches(pid, INSIST)], INSIST)
+            still_python = [pid for pid in silent if memory_files.of_process(pid, _FILE_NAME)]
+            processes.send_signal(still_python, INSIST)
             has_insisted = True
         time.sleep(0.005)
         for pid, (path, offset) in [*waiting.items()]:
@@ -95,7 +95,9 @@ def grouped(stacks_by_rank: dict[int, str]) -> str:
     """Ranks that are in the same place share a section. The smallest group comes first."""
     places = collections.defaultdict(list)
     for rank, text in sorted(stacks_by_rank.items()):
-        places[re.sub(r"(?m)^(Current t|T)hread 0x\w+", "Thread", text).strip()].append(rank)
+        places[re.sub(r"(?m)^(Current t|T)hread 0x\w+( \[.*\])?", "Thread", text).strip()].append(
+            rank
+        )
     unknown = "No stack: it is starting, ending or stopped, or is a program and not a script."
     return "\n\n".join(
         f"Rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}:\n{place or unknown}"

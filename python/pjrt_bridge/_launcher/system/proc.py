@@ -25,10 +25,6 @@ def _status_field(pid: int, file: str, name: str) -> str:
     return "0"
 
 
-def catches(pid: int, number: int) -> bool:
-    return bool(int(_status_field(pid, "status", "SigCgt"), 16) >> (number - 1) & 1)
-
-
 def memory_bytes(pid: int) -> int:
     """Its proportional share: a page that four processes use counts a quarter for each."""
     return int(_status_field(pid, "smaps_rollup", "Pss")) * 1024
