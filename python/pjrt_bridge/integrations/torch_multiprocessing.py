@@ -88,8 +88,8 @@ def start_processes(
         context: Any = torch.multiprocessing.ProcessContext(processes, child.error_files)  # type: ignore[no-untyped-call]
         while join and not context.join():
             pass
-    except BaseException:
-        launch.stop()
+    except BaseException as error:
+        launch._stop_after(error)
         raise
     return None if join else context
 

@@ -6,7 +6,7 @@ import pytest
 
 from pjrt_bridge._launcher.caller.stop_policy import Action, StopPolicy
 
-TIME_OUT, TERMINATE, KILL = Action
+INTERRUPT, TIME_OUT, TERMINATE, KILL = Action
 
 
 def schedule(*events):
@@ -26,6 +26,7 @@ def schedule(*events):
 
 FAILURE, SYMPTOM = ("worker_failed", False), ("worker_failed", True)
 SIGTERM, SIGUSR1, STOP = "sigterm_passed_on", "checkpoint_signal_passed_on", "stop_requested"
+CTRL_C = "interrupt_requested"
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,13 @@ SIGTERM, SIGUSR1, STOP = "sigterm_passed_on", "checkpoint_signal_passed_on", "st
         ([(10, SIGUSR1), (11, *FAILURE)], [(100, TERMINATE), (105, KILL)]),
         ([(10, SIGUSR1), (11, *FAILURE), (12, STOP)], [(12, TERMINATE), (17, KILL)]),
         ([(10, STOP), (11, STOP), (12, "kill_requested")], [(10, TERMINATE), (12, KILL)]),
+        (
+            [(98, CTRL_C), (99, *FAILURE), (99, CTRL_C)],
+            [(98, INTERRUPT), (103, TERMINATE), (108, KILL)],
+        ),
+        ([(10, CTRL_C), (11, "kill_requested")], [(10, INTERRUPT), (11, KILL)]),
+        ([(10, *FAILURE), (11, CTRL_C)], [(10, TERMINATE), (15, KILL)]),
+        ([(10, SIGUSR1), (11, CTRL_C)], [(11, INTERRUPT), (16, TERMINATE), (21, KILL)]),
         ([(10, "set_paused", True), (510, "set_paused", False)], [(600, TIME_OUT), (605, KILL)]),
     ],
 )

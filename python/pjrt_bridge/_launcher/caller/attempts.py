@@ -31,6 +31,7 @@ from pjrt_bridge._launcher.caller.requests import (
     CalledOffError,
     Patience,
     Requests,
+    Stop,
     relaying_signals,
 )
 from pjrt_bridge._launcher.caller.settings import template_lifetime
@@ -100,8 +101,8 @@ class Attempts:
         self._output.close(lambda: True)
         self._has_workers.set()
 
-    def stop(self, at_once: bool = False) -> None:
-        self.requests.ask_to_stop(at_once)
+    def stop(self, manner: Stop) -> None:
+        self.requests.ask_to_stop(manner)
 
     def pids(self) -> list[int]:
         while not self._has_workers.wait(0.1):  # In slices, so that signal handlers run.
@@ -169,7 +170,7 @@ class Attempts:
                 self._preloads.is_fresh,
                 self._output.relayed,
                 self._output.is_by_rank,
-                patience=settings.grace_period / 2,
+                grace_period=settings.grace_period,
                 foreseen=self._preloads.foreseen,
                 until_set={name: self._environment.get(name) for name in self._preloads.foreseen},
             )
@@ -286,13 +287,14 @@ class Attempts:
         if not attempt.failures:
             results = {key: value for each in workers for key, value in each.results.items()}
             return Succeeded(_unpack_results, results)
+        # Ctrl-C or the deferred SIGTERM is about to end the caller, before it could show the error.
+        self.requests.want_an_end()
+        is_ending = self.requests.sigterm or Stop.INTERRUPT in self.requests.stops
+        if is_ending and (failed := [w for w in attempt.failures.values() if w.is_worth_telling]):
+            say(str(blame.describe_failure(blame.find_culprit(failed), workers)), logging.ERROR)
         if attempt.called_off:
             return _cancelled
         culprit = blame.find_culprit([*attempt.failures.values()])
-        # The deferred SIGTERM is about to end the caller, before it could show the error.
-        self.requests.want_an_end()
-        if self.requests.sigterm and any(worker.is_worth_telling for worker in workers):
-            say(str(blame.describe_failure(culprit, workers)), logging.ERROR)
 
         def fail() -> list[Any]:
             raise blame.failure_error(culprit, workers)

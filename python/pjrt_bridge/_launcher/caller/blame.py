@@ -66,10 +66,10 @@ class WorkerRecord:
 
     @property
     def is_worth_telling(self) -> bool:
-        """Whether it failed in some way other than obeying SIGTERM."""
+        """Whether it failed in some way other than by obeying a signal to stop."""
         if self.raised:
             return not self.lost_a_peer and not self.raised.is_exit
-        return self.signal not in (None, signal.SIGTERM)
+        return self.signal not in (None, signal.SIGTERM, *self.signals_sent)
 
     def outcome(self) -> str:
         if self.raised:

@@ -10,6 +10,7 @@ from typing import Any
 from pjrt_bridge import native
 from pjrt_bridge._errors import FailedPreconditionError
 from pjrt_bridge._launcher.caller.launch import Succeeded
+from pjrt_bridge._launcher.caller.requests import Stop
 
 
 class InPlace:
@@ -27,7 +28,7 @@ class InPlace:
     def abandon(self) -> None:
         pass
 
-    def stop(self, at_once: bool = False) -> None:
+    def stop(self, manner: Stop) -> None:
         raise FailedPreconditionError(
             f"Cannot stop the function: it runs in this process, since another launcher "
             f"({native.placement().source}) started the job.",

@@ -14,6 +14,7 @@ from types import TracebackType
 from typing import Any, Generic, Protocol, TypeVar
 
 from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
+from pjrt_bridge._launcher.caller.requests import Stop
 from pjrt_bridge._launcher.caller.settings import seconds
 
 T = TypeVar("T")
@@ -36,7 +37,7 @@ class Work(Protocol):
         """Does the work. What it returns gives the results or raises the error, on any thread."""
 
     def abandon(self) -> None: ...
-    def stop(self, at_once: bool = False) -> None: ...
+    def stop(self, manner: Stop) -> None: ...
     def pids(self) -> list[int]: ...
     def stacks(self) -> str: ...
 
@@ -94,7 +95,7 @@ class Launch(Generic[T]):
         return True
 
     def results(self) -> list[T]:
-        """Waits, then returns or raises as `spawn` does. Ctrl-C meanwhile stops the workers."""
+        """Waits, then returns or raises as `spawn` does. Ctrl-C meanwhile ends the launch."""
         self._stop_if_interrupted(self.wait)
         with self._collecting:
             _unsettled.pop(self, None)
@@ -110,8 +111,11 @@ class Launch(Generic[T]):
 
     def stop(self) -> None:
         """Sends SIGTERM, then SIGKILL after the grace period. Returns when all are gone."""
+        self._stop(Stop.TERMINATE)
+
+    def _stop(self, manner: Stop) -> None:
         if not self._has_ended:
-            self._own_work().stop()
+            self._own_work().stop(manner)
         if self._claim.acquire(blocking=False):
             self._work.abandon()
             self._error = make_error(StatusCode.CANCELLED, "The launch was never started.")
@@ -119,7 +123,7 @@ class Launch(Generic[T]):
         try:
             self.wait()
         except BaseException:  # Such as a second Ctrl-C, which skips the grace period.
-            self._work.stop(at_once=True)
+            self._work.stop(Stop.KILL)
             self.wait()
             raise
         _unsettled.pop(self, None)
@@ -134,7 +138,7 @@ class Launch(Generic[T]):
         traceback: TracebackType | None,
     ) -> None:
         if kind is not None:
-            self._stop_if_possible()
+            self._stop_after(error)
         elif self in _unsettled:
             self.results()
 
@@ -189,19 +193,20 @@ class Launch(Generic[T]):
     def _stop_if_interrupted(self, wait: Callable[[], object]) -> None:
         try:
             wait()
-        except BaseException:
-            self._stop_if_possible()
+        except BaseException as error:
+            self._stop_after(error)
             raise
 
-    def _stop_if_possible(self) -> None:
+    def _stop_after(self, error: BaseException | None) -> None:
         try:
-            self.stop()
+            self._stop(Stop.after(error))
         except FailedPreconditionError:  # It runs in this process, or belongs to another.
             _unsettled.pop(self, None)
 
     def _settle(self) -> None:
-        if self._daemon or id(getattr(sys, "last_value", None)) != self._earlier_uncaught:
-            self._stop_if_possible()
+        uncaught = getattr(sys, "last_value", None)
+        if self._daemon or id(uncaught) != self._earlier_uncaught:
+            self._stop_after(uncaught)
             return
         try:
             self.results()

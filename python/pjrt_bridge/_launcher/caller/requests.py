@@ -1,6 +1,7 @@
 """What other threads, and the caller's signals, ask of the thread that supervises a launch."""
 
 import contextlib
+import enum
 import signal
 import threading
 import time
@@ -14,18 +15,32 @@ from pjrt_bridge._launcher.wire.messages import SendSignal
 _POLL_SECONDS = 0.05
 
 
+class Stop(enum.Enum):
+    """How a stop begins. Workers that remain after a grace period get the next."""
+
+    INTERRUPT = "SIGINT, as Ctrl-C gives"
+    TERMINATE = "SIGTERM"
+    KILL = "SIGKILL"
+
+    @classmethod
+    def after(cls, error: BaseException | None) -> "Stop":
+        """For a launch whose caller has raised that."""
+        return cls.INTERRUPT if isinstance(error, KeyboardInterrupt) else cls.TERMINATE
+
+
 class Requests:
     """Any thread may ask, at any time. The rest is for the supervising thread."""
 
     def __init__(self) -> None:
-        self.stop = self.kill = self.sigterm = False  # Each stays set.
+        self.stops: set[Stop] = set()
+        self.sigterm = False
         self.signals: list[SendSignal] = []
         self._lock = threading.RLock()  # Guards `_bell`, which may be closed at any moment.
         self._bell: Channel | None = None
         self._heard: Channel | None = None
 
-    def ask_to_stop(self, at_once: bool = False) -> None:
-        self.stop, self.kill = True, self.kill or at_once
+    def ask_to_stop(self, manner: Stop) -> None:
+        self.stops.add(manner)
         self._ring()
 
     def ask_to_signal(self, number: int, local_rank: int) -> None:
@@ -57,7 +72,7 @@ class Requests:
         """Also brings the flags up to date."""
         while self._heard and self._heard.wait(0):
             self.sigterm |= self._heard.receive()[0] == signal.SIGTERM
-        return self.stop or self.sigterm
+        return bool(self.stops) or self.sigterm
 
 
 @contextlib.contextmanager

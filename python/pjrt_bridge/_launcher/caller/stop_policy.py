@@ -13,12 +13,14 @@ SECONDS_FOR_CAUSE = 1.0
 class State(enum.Enum):
     RUNNING = "all is well, until the timeout"
     DOOMED = "the workers will be stopped, once a cause or a checkpoint has had its time"
+    INTERRUPTED = "they have had Ctrl-C, and are in its grace period"
     STOPPING = "they have had SIGTERM, and are in their grace period"
     KILLED = "they have had SIGKILL"
     PREEMPTED = "SIGTERM was passed on, and they take as long as they need"
 
 
 class Action(enum.Enum):
+    INTERRUPT = "send SIGINT"
     TIME_OUT = "note where each worker is, then terminate"
     TERMINATE = "send SIGTERM"
     KILL = "send SIGKILL"
@@ -32,15 +34,22 @@ class StopPolicy:
         self.deadline = deadline
         self.checkpoint_ends = -math.inf
         self._grace_period = grace_period
-        self._leave_state_at = math.inf  # When DOOMED or STOPPING.
+        self._leave_state_at = math.inf  # When DOOMED, INTERRUPTED or STOPPING.
+        self._is_interrupt_due = False
         self._paused_since: float | None = None
 
     def worker_failed(self, now: float, lost_a_peer: bool) -> None:
         # The peer that it lost may still be on its way out, with the real error.
         self._doom(now + lost_a_peer * max(self._grace_period, SECONDS_FOR_CAUSE))
 
+    def interrupt_requested(self, now: float) -> None:
+        """By Ctrl-C. Workers that have had SIGTERM from us are left to their grace period."""
+        if self.state in (State.RUNNING, State.DOOMED, State.PREEMPTED):
+            self.state, self._leave_state_at = State.INTERRUPTED, now
+            self._is_interrupt_due, self.checkpoint_ends = True, -math.inf
+
     def stop_requested(self, now: float) -> None:
-        """By Ctrl-C or `stop()`, which override any patience."""
+        """By `stop()`, which overrides any patience but that of Ctrl-C."""
         self.checkpoint_ends = -math.inf
         if self.state is State.PREEMPTED:
             self.state, self._leave_state_at = State.DOOMED, now
@@ -69,6 +78,7 @@ class StopPolicy:
         return {
             State.RUNNING: deadline,
             State.DOOMED: min(deadline, patience_ends),
+            State.INTERRUPTED: patience_ends,
             State.STOPPING: patience_ends,
         }.get(self.state, math.inf)
 
@@ -79,6 +89,9 @@ class StopPolicy:
         if self.state is State.STOPPING:
             self.state = State.KILLED
             return Action.KILL
+        if self._is_interrupt_due:
+            self._is_interrupt_due, self._leave_state_at = False, now + self._grace_period
+            return Action.INTERRUPT
         action = Action.TIME_OUT if self.state is State.RUNNING else Action.TERMINATE
         self.state, self._leave_state_at = State.STOPPING, now + self._grace_period
         self.checkpoint_ends = -math.inf

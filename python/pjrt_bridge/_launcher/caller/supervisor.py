@@ -16,7 +16,7 @@ from pjrt_bridge._launcher import stacks
 from pjrt_bridge._launcher.caller.blame import WorkerRecord
 from pjrt_bridge._launcher.caller.output import Output
 from pjrt_bridge._launcher.caller.planning import Assignment
-from pjrt_bridge._launcher.caller.requests import Requests
+from pjrt_bridge._launcher.caller.requests import Requests, Stop
 from pjrt_bridge._launcher.caller.stop_policy import Action, State, StopPolicy
 from pjrt_bridge._launcher.caller.tracker import TrackerPipe
 from pjrt_bridge._launcher.caller.writer import say
@@ -25,6 +25,7 @@ from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.parcel import Parcel
 
 _LONGEST_SLEEP = 3600
+_TOLD_TO_STOP = (State.INTERRUPTED, State.STOPPING, State.KILLED)
 
 
 class Supervisor:
@@ -83,11 +84,13 @@ class Supervisor:
     def _heed_requests(self) -> None:
         requests, now = self._requests, time.monotonic()
         requests.want_an_end()
-        if requests.stop and self.policy.state in (State.RUNNING, State.PREEMPTED):
+        if requests.stops and self.policy.state in (State.RUNNING, State.PREEMPTED):
             self.called_off = not self.failures
-        if requests.kill and self.policy.state is not State.KILLED:
+        if Stop.KILL in requests.stops and self.policy.state is not State.KILLED:
             self.policy.kill_requested(now)
-        elif requests.stop:
+        elif Stop.INTERRUPT in requests.stops:
+            self.policy.interrupt_requested(now)
+        elif requests.stops:
             self.policy.stop_requested(now)
         while requests.signals:
             self._control.send(requests.signals.pop(0))
@@ -96,13 +99,26 @@ class Supervisor:
         if action is Action.KILL:
             self._send(signal.SIGKILL, self.running)
             return
+        if action is Action.INTERRUPT:
+            self._send(signal.SIGINT, self._not_leaving())
+            return
         if action is Action.TIME_OUT:
             self.timed_out = True
             found = stacks.collect([self.workers[n].pid for n in self.running])
             for worker in self.workers:
                 worker.stack = found.get(worker.pid, worker.stack)
-        # One that has raised is leaving already, through its exit handlers.
-        self._send(signal.SIGTERM, {n for n in self.running if not self.workers[n].raised})
+        if late := [
+            n for n in self._not_leaving() if signal.SIGINT in self.workers[n].signals_sent
+        ]:
+            say(
+                f"rank {self.workers[min(late)].rank} has not ended in the grace period of "
+                f"{self._assignment.settings.grace_period:g} s after Ctrl-C, and gets SIGTERM."
+            )
+        self._send(signal.SIGTERM, self._not_leaving())
+
+    def _not_leaving(self) -> set[int]:
+        """One that has raised is leaving already, through its exit handlers."""
+        return {n for n in self.running if not self.workers[n].raised}
 
     def _send(self, number: int, local_ranks: set[int]) -> None:
         for local_rank in local_ranks:
@@ -145,7 +161,7 @@ class Supervisor:
             case messages.PassedOn(signal.SIGTERM):
                 for worker in self.workers:
                     worker.signals_sent.add(signal.SIGTERM)
-                if not self._requests.stop:
+                if not self._requests.stops:
                     self.policy.sigterm_passed_on()
             case messages.PassedOn():
                 self.policy.checkpoint_signal_passed_on(time.monotonic())
@@ -162,7 +178,7 @@ class Supervisor:
                     self.workers[local_rank].results[ordinal] = Parcel(descriptors).compact()
                 case messages.Raised(local_rank) if not self.workers[local_rank].raised:
                     worker = self.workers[local_rank]
-                    stopping = self.policy.state in (State.STOPPING, State.KILLED)
+                    stopping = self.policy.state in _TOLD_TO_STOP
                     obeyed = message.is_exit and bool(worker.signals_sent)
                     worker.raised, worker.told_to_stop_first = message, stopping or obeyed
                     self._note_failure(local_rank)

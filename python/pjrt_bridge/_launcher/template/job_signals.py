@@ -53,7 +53,7 @@ class Witness:
         self._seen_at: dict[int, float] = {}
 
     def watch(self) -> None:
-        for number in PASSED_ON:
+        for number in (signal.SIGINT, *PASSED_ON):
             signal.signal(number, self._note)
 
     def _note(self, number: int, frame: object) -> None:

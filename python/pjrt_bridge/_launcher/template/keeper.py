@@ -28,6 +28,7 @@ from pjrt_bridge._launcher.wire.messages import (
     ScriptJob,
     SendSignal,
     Started,
+    is_plain,
 )
 from pjrt_bridge._launcher.worker import entry
 
@@ -165,6 +166,9 @@ class Keeper:
                 self._signal(
                     [p for p, rank in self._workers.items() if rank in ranks], command.number
                 )
+            elif command == signal.SIGINT:  # Any other job gets it only if it ends the launch.
+                if is_plain(self._launch.job):
+                    self._signal([*self._workers], signal.SIGINT)
             elif isinstance(command, int) and command in (signal.SIGSTOP, signal.SIGCONT):
                 processes.send_signal(proc.descendants(), command)
             elif isinstance(command, int):
@@ -177,6 +181,12 @@ class Keeper:
                 return False
         return True
 
+    def _groups(self, pids: list[int]) -> set[int]:
+        """As negative pids. Functions share the keeper's group, and so does any new worker."""
+        groups = {pid: os.getpgid(pid) for pid in pids}
+        is_own = not isinstance(self._launch.job, FunctionJob)
+        return {pid if is_own and group != pid else -group for pid, group in groups.items()}
+
     def _note_exit(self, local_rank: int, exit_code: int) -> None:
         self._successes += exit_code == 0
         crash = stacks.last_crash(self._stack_files[local_rank])
@@ -184,11 +194,12 @@ class Keeper:
         native._note_exit(self._launch.directory, local_rank, exit_code)
 
     def _signal(self, pids: list[int], number: int) -> None:
-        # Only the worker: a checkpoint would fail if its data loaders died first. But a program
-        # is often a shell around the real one, so its whole group is signalled.
-        for pid in pids:
-            if not (
-                isinstance(self._launch.job, ProgramJob) and processes.send_signal([-pid], number)
-            ):
-                processes.send_signal([pid], number)
+        if number == signal.SIGINT and self._witness.saw(number):
+            return  # A second KeyboardInterrupt would cut short what the first has begun.
+        # Only the worker: a checkpoint would fail if its data loaders died first. But Ctrl-C is
+        # for a whole group, and a program is often a shell around the real one.
+        if number == signal.SIGINT or isinstance(self._launch.job, ProgramJob):
+            processes.send_signal(self._groups(pids), number)
+        else:
+            processes.send_signal(pids, number)
         processes.send_signal(pids, signal.SIGCONT)  # A stopped worker would never act on it.

@@ -129,7 +129,7 @@ class LaunchOrder:
     fresh: bool  # Whether each worker is a new interpreter, not a fork.
     relayed: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
-    patience: float  # How long a worker that has failed waits for its own threads and children.
+    grace_period: float
     # What the job's first lines set, which the preloads have seen, and those variables until then.
     foreseen: dict[str, str]
     until_set: EnvironmentChanges
@@ -206,7 +206,7 @@ class Raised:
     summary: str
     traceback: str
     pickled: bytes | None
-    is_exit: bool  # SystemExit.
+    is_exit: bool  # SystemExit or KeyboardInterrupt.
     is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
 
 

@@ -214,7 +214,9 @@ class _Worker:
         if isinstance(self._job, FunctionJob) and self._job.replica_count > 1:
             self._patience = 0  # The other replicas may never end.
         elif not is_exit:  # sys.exit() may leave a checkpoint to a thread.
-            self._patience = self._order.launch.patience
+            # SIGKILL comes one grace period after a failure, and two after Ctrl-C.
+            periods = 2 if isinstance(error, KeyboardInterrupt) else 1
+            self._patience = periods * self._order.launch.grace_period / 2
         self._reports.send(failure.describe(error, self._order.local_rank, self._rank()))
         has_own_hook = sys.excepthook is not self._original_hook
         if isinstance(self._job, ScriptJob) and has_own_hook and not is_exit:

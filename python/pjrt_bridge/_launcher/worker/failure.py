@@ -46,7 +46,7 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
         summary[:_LONGEST_SUMMARY] + " ..." * (len(summary) > _LONGEST_SUMMARY),
         "".join(text.format()),
         pickling.try_pickle(error),
-        is_exit=isinstance(error, SystemExit),
+        is_exit=isinstance(error, (SystemExit, KeyboardInterrupt)),
         is_for_caller=isinstance(error, MissingGuardError) or _frameworks.is_verdict(error),
     )
 
