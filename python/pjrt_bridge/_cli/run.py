@@ -1,11 +1,13 @@
 """Run a script, a module or a program once per process of a launch."""
 
 import argparse
+import contextlib
 import dataclasses
 import os
 import re
 import shutil
 import sys
+import zipimport
 from pathlib import Path
 
 from pjrt_bridge._cli import torchrun_flags
@@ -14,6 +16,7 @@ from pjrt_bridge._launcher.caller import join
 from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
 from pjrt_bridge._launcher.caller.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.caller.spawn import run_to_end
+from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
 from pjrt_bridge._values import LaunchPlan
@@ -78,6 +81,8 @@ def execute(arguments: argparse.Namespace) -> int:
     if is_program and arguments.module:
         raise InvalidArgumentError("The target cannot be both a module and a program.")
     job = _program(argv) if is_program else _script(argv, arguments.module)
+    if isinstance(job, ScriptJob) and (python := torchrun_flags.other_python(arguments)):
+        job = _program([python, "-u", *["-m"] * arguments.module, *argv])
     if torchrun_flags.needs_torchrun(arguments):
         torchrun_flags.hand_over(arguments)
     torchrun_flags.choose_devices(arguments)
@@ -89,16 +94,14 @@ def execute(arguments: argparse.Namespace) -> int:
     if plan.joins:
         with join.environment(plan, settings):
             if isinstance(job, ProgramJob):
-                execute_program(job.path, argv)
-            execute_program(sys.executable, [sys.executable, *["-m"] * job.is_module, *argv])
+                execute_program(job.path, job.argv)
+            execute_program(sys.executable, job.command)
     torchrun_flags.add_variables(arguments, plan)
     if isinstance(job, ProgramJob):
         run_to_end(Assignment(job, plan, settings))
         return 0
     job.choices = _choices(plan, accelerator, devices)
-    # As Python itself would, put the script's directory first, in place of this command's.
-    directory = os.getcwd() if job.is_module else str(Path(argv[0]).resolve().parent)
-    sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = [directory]
+    sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = _first_path(job)
     run_to_end(Assignment(job, plan, settings))
     return 0
 
@@ -129,7 +132,7 @@ def _choices(plan: LaunchPlan, accelerator: str, devices: str) -> frozenset[str]
         return frozenset(name for name in choices(plan) if not _COUNTS.search(name))
     if is_cpu and names_accelerator:
         return frozenset(plan.import_environment)
-    return frozenset(["PJRT_DEVICE"] if is_cpu or names_accelerator else [])
+    return frozenset(["PJRT_DEVICE"] if names_accelerator else [])
 
 
 def _preload(names: list[str] | None) -> Preload:
@@ -146,8 +149,28 @@ def _program(argv: list[str]) -> ProgramJob:
 
 
 def _script(argv: list[str], is_module: bool) -> ScriptJob:
-    if is_module or os.path.isfile(argv[0]):
-        return ScriptJob(argv, is_module)
+    command = [*cpython.interpreter(), *["-m"] * is_module, *argv]
+    if is_module:
+        return ScriptJob(argv, command, argv[0])
+    if os.path.isdir(argv[0]) or _is_archive(argv[0]):
+        return ScriptJob(argv, command, "__main__")
+    if os.path.isfile(argv[0]):
+        return ScriptJob(argv, command, None)
     raise NotFoundError(
         f"There is no script {argv[0]}.", "For a module use -m, and for a program --exec."
     )
+
+
+def _is_archive(path: str) -> bool:
+    with contextlib.suppress(zipimport.ZipImportError):
+        return bool(zipimport.zipimporter(path))
+    return False
+
+
+def _first_path(job: ScriptJob) -> list[str]:
+    """What Python would put first on the path for the target, in place of this command's."""
+    if job.module == "__main__" != job.argv[0]:
+        return [os.path.abspath(job.argv[0])]
+    if getattr(sys.flags, "safe_path", False) and os.environ.get("PYTHONSAFEPATH"):
+        return []
+    return [os.getcwd() if job.module else str(Path(job.argv[0]).resolve().parent)]

@@ -164,6 +164,12 @@ def hand_over(arguments: argparse.Namespace) -> NoReturn:
     execute_program(sys.executable, [sys.executable, "-m", "torch.distributed.run", *theirs, *task])
 
 
+def other_python(arguments: argparse.Namespace) -> str | None:
+    """The interpreter that PYTHON_EXEC names for the workers, unless it is this one."""
+    named = os.environ.get("PYTHON_EXEC", "").strip()
+    return None if arguments.run_path or named in ("", sys.executable) else named
+
+
 def choose_devices(arguments: argparse.Namespace) -> None:
     """Turns --nproc-per-node into our own flags."""
     wanted = (arguments.nproc_per_node or "").strip().lower()

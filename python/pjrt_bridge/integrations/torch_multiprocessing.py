@@ -7,7 +7,6 @@ It keeps torch's rules, and uses torch's own context and exception classes to do
 
 import multiprocessing
 import multiprocessing.connection
-import multiprocessing.process
 import os
 import pickle
 import secrets
@@ -23,12 +22,12 @@ from typing import Any
 import torch.multiprocessing
 
 from pjrt_bridge._errors import system_errors
-from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._launcher.caller import spawn as launching
 from pjrt_bridge._launcher.caller.attempts import Attempts
 from pjrt_bridge._launcher.caller.launch import Launch
 from pjrt_bridge._launcher.caller.planning import plain_plan
 from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.system import family
 
 __all__ = [*torch.multiprocessing.__all__]
 
@@ -72,10 +71,11 @@ def start_processes(
         return torchs_own(fn, args, nprocs, join, daemon, start_method)
     args = tuple(args)
     launching.check_call(fn, args)
+    children = family.plan(nprocs, start_method, daemon)
     with system_errors("start the processes"):
-        processes = [_Process(start_method, daemon) for _ in range(nprocs)]
-    child = _Child(fn, processes, start_method)
-    assignment = launching.assign(child, args, plain_plan(nprocs), Settings(), is_plain=True)
+        processes = [_Process(name, daemon) for name, _ in children.members]
+    child = _Child(fn, nprocs, start_method)
+    assignment = launching.assign(child, args, plain_plan(nprocs), Settings(), children)
     assignment.on_exit = lambda index, exit_code: processes[index].note_exit(exit_code)
     attempts = Attempts(assignment)
     launch = Launch[None](attempts, daemon)
@@ -99,9 +99,8 @@ class _Process:
 
     pid: int
 
-    def __init__(self, start_method: str, daemon: bool) -> None:
-        context: Any = multiprocessing.get_context(start_method)
-        self.name: str = context.Process().name  # The next of multiprocessing's own series.
+    def __init__(self, name: str, daemon: bool) -> None:
+        self.name = name
         self.daemon = daemon
         self.exitcode: int | None = None
         self.sentinel = os.eventfd(0)
@@ -145,24 +144,14 @@ class _Process:
 class _Child:
     """Runs the function as a child of multiprocessing, and leaves its error where torch looks."""
 
-    def __init__(
-        self, fn: Callable[..., object], processes: list[_Process], start_method: str
-    ) -> None:
+    def __init__(self, fn: Callable[..., object], count: int, start_method: str) -> None:
         self.fn = fn
         stem = os.path.join(tempfile.gettempdir(), f"pytorch-errorfile-{secrets.token_hex(8)}")
-        self.error_files = [f"{stem}-{index}.pickle" for index in range(len(processes))]
-        self._names = [process.name for process in processes]
-        self._daemon = processes[0].daemon
+        self.error_files = [f"{stem}-{index}.pickle" for index in range(count)]
         self._start_method = start_method
-        self._parent = multiprocessing.current_process().name, os.getpid()
 
     def __call__(self, index: int, *args: object) -> None:
-        this = multiprocessing.current_process()
-        this.name, this.daemon = self._names[index], self._daemon
         multiprocessing.set_start_method(self._start_method, force=True)
-        # Its sentinel is never ready, since a worker does not outlive its caller.
-        parent = required(multiprocessing.process, "_ParentProcess")(*self._parent, os.eventfd(0))
-        vars(multiprocessing.process)["_parent_process"] = parent
         try:
             self.fn(index, *args)
         except KeyboardInterrupt:

@@ -38,13 +38,14 @@ from pjrt_bridge._launcher.caller.settings import template_lifetime
 from pjrt_bridge._launcher.caller.supervisor import Supervisor, discard_until_end
 from pjrt_bridge._launcher.caller.tracker import TrackerPipe
 from pjrt_bridge._launcher.caller.writer import say
-from pjrt_bridge._launcher.system import confinement, cpython
+from pjrt_bridge._launcher.system import confinement, cpython, signal_state
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     LaunchDescriptors,
     LaunchOrder,
     Needs,
+    ProgramJob,
     Recipe,
     is_plain,
 )
@@ -83,8 +84,9 @@ class Attempts:
             self._environment = dict(os.environ)
             variables.apply_changes(self._environment, settings.env, plan.import_environment)
             self._keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
-            if settings.log_dir:
+            if settings.log_dir and isinstance(assignment.job, ProgramJob):
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
+            self._signals = signal_state.of_this_thread()
             self._sys_path = _absolute_sys_path()
             self._preloads = preloading.choose(assignment, self._sys_path, self._environment)
             self._surroundings = _surroundings(self._lent)
@@ -171,6 +173,7 @@ class Attempts:
                 self._output.relayed,
                 self._output.is_by_rank,
                 grace_period=settings.grace_period,
+                signals=self._signals,
                 foreseen=self._preloads.foreseen,
                 until_set={name: self._environment.get(name) for name in self._preloads.foreseen},
             )

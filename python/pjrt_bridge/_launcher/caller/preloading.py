@@ -63,8 +63,8 @@ def _allowed(named: tuple[str, ...], forbidden: Iterable[str]) -> tuple[str, ...
 def _read_script(job: ScriptJob, path: imports.SearchPath, opening: sources.Opening) -> set[str]:
     """Returns the packages that it mentions."""
     files = [(job.argv[0], "")]
-    if job.is_module:
-        parts = [*job.argv[0].split("."), "__main__"]
+    if job.module:
+        parts = [*job.module.split("."), "__main__"]
         files = [
             (file, ".".join(parts[: index + file.endswith("__init__.py")]))
             for index, file in enumerate(path.locate(".".join(parts)))

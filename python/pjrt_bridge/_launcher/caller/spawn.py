@@ -147,17 +147,20 @@ def assign(
     args: Sequence[Any],
     plan: LaunchPlan,
     settings: Settings,
-    is_plain: bool = False,
+    plain_family: family.Family | None = None,
 ) -> Assignment:
+    """With `plain_family` the job is plain, and its workers are that family's members."""
+    is_plain = plain_family is not None
     accelerators = list(native._registered_accelerators.values())
     script = main_module.locate()  # First: Python forgets its file when the main thread ends.
     call = pickling.pack_call(fn, args, planning.warn, shares_all=is_plain)
     job = FunctionJob(
         [*sys.argv],
+        [*sys.orig_argv],
         script,
         plan.selection.devices_per_process,
         pickling.dumps(accelerators, {"a registered accelerator": accelerators}),
-        family.authentication_key(),
+        plain_family or family.plan(plan.selection.process_count),
         _frameworks.preparations(),
         planning.choices(plan) | {*settings.env},
         is_plain,

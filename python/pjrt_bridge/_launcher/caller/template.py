@@ -11,7 +11,7 @@ from pjrt_bridge import native
 from pjrt_bridge._errors import DeadlineExceededError, Error, UnavailableError
 from pjrt_bridge._launcher import imports, listing
 from pjrt_bridge._launcher.caller.requests import Patience
-from pjrt_bridge._launcher.system import cpython, proc, processes
+from pjrt_bridge._launcher.system import cpython, proc, processes, title
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import LaunchOrder, Needs, Ready, Recipe, TemplateOrder
@@ -45,7 +45,7 @@ class Template:
     def start(cls, needs: Needs, addresses: tuple[str, ...]) -> "Template":
         """With `addresses`, it is kept warm."""
         command = cpython.python_command("pjrt_bridge._launcher.template.serving", needs.sys_path)
-        environment = dict(needs.environment)
+        environment = {**needs.environment, **title.ROOM}
         # LD_PRELOAD cannot name such a path. The template then depends on every variable.
         if not {" ", ":"} & {*_GETENV_LOG}:
             environment["LD_PRELOAD"] = f"{environment.get('LD_PRELOAD', '')} {_GETENV_LOG}".strip()

@@ -14,8 +14,8 @@ finalizers: dict[Any, Any] = weakref.finalize._registry  # type: ignore[attr-def
 
 
 def interpreter() -> list[str]:
-    """The command for a Python like this one."""
-    return [sys.executable, *subprocess._args_from_interpreter_flags()]  # type: ignore[attr-defined]
+    """The command for a Python like this one. As torchrun's, it keeps no output in a buffer."""
+    return [sys.executable, *subprocess._args_from_interpreter_flags(), "-u"]  # type: ignore[attr-defined]
 
 
 def python_command(module: str, sys_path: list[str]) -> list[str]:
@@ -25,8 +25,8 @@ def python_command(module: str, sys_path: list[str]) -> list[str]:
 
 
 def run_module_as_main(name: str) -> None:
-    """As `python -m` does, in the present `__main__`."""
-    runpy._run_module_as_main(name)  # type: ignore[attr-defined]
+    """As `python -m` does, in the present `__main__`. That name itself is looked for on the path."""
+    runpy._run_module_as_main(name, name != "__main__")  # type: ignore[attr-defined]
 
 
 def run_exit_handlers() -> None:

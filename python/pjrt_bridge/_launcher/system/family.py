@@ -1,13 +1,34 @@
 """A worker's place among multiprocessing's processes."""
 
+import itertools
 import multiprocessing
 import os
-from multiprocessing import resource_tracker
+from dataclasses import dataclass
+from multiprocessing import process, resource_tracker
 from typing import Any
 
 
-def authentication_key() -> bytes:
-    return bytes(multiprocessing.current_process().authkey)
+@dataclass(eq=False, repr=False)
+class Family:
+    """The caller, and the children that multiprocessing would have made for the launch."""
+
+    key: bytes
+    parent: tuple[str, int]  # Its name and pid.
+    members: list[tuple[str, tuple[int, ...]]]  # By local rank, a name and its numbers.
+    start_method: str
+    daemon: bool
+
+
+def _new_process(start_method: str) -> Any:
+    return multiprocessing.get_context(start_method).Process()  # type: ignore[attr-defined]
+
+
+def plan(count: int, start_method: str = "spawn", daemon: bool = False) -> Family:
+    """In the caller. They are the next of multiprocessing's own series."""
+    caller = multiprocessing.current_process()
+    children = [_new_process(start_method) for _ in range(count)]
+    members = [(child.name, child._identity) for child in children]
+    return Family(bytes(caller.authkey), (caller.name, os.getpid()), members, start_method, daemon)
 
 
 def running_tracker() -> int | None:
@@ -16,9 +37,16 @@ def running_tracker() -> int | None:
     return None if tracker._fd is None else resource_tracker.getfd()
 
 
-def join_callers_family(key: bytes, tracker_pipe: int) -> None:
+def join(family: Family, local_rank: int, tracker_pipe: int) -> None:
     """In a worker. With a tracker of its own, it would remove the caller's memory as it ended."""
-    multiprocessing.current_process().authkey = key
+    this = _new_process(family.start_method)
+    this.name, this._identity = family.members[local_rank]
+    this._parent_name, this._parent_pid = family.parent
+    this.authkey, this.daemon = family.key, family.daemon
+    state: Any = process
+    state._current_process, state._process_counter = this, itertools.count(1)
+    # Its sentinel is never ready, since a worker does not outlive its caller.
+    state._parent_process = state._ParentProcess(*family.parent, os.eventfd(0))
     tracker: Any = resource_tracker._resource_tracker
     tracker._fd, tracker._pid = tracker_pipe, None
 

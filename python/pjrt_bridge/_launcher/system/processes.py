@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import NoReturn
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher.system import proc
+from pjrt_bridge._launcher.system import proc, signal_state
 from pjrt_bridge._launcher.system.libc import libc
 
 _PR_SET_PDEATHSIG = 1
@@ -41,7 +41,7 @@ def _run_and_exit(child: Callable[[], object]) -> NoReturn:
 
 def execute_program(path: str, argv: list[str]) -> NoReturn:
     """Replaces this process, or ends it with the status that a shell would give."""
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them; the program should not.
+    for number in signal_state.IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execv(path, argv)

@@ -1,21 +1,39 @@
-"""What tools outside see of this process."""
+"""What tools outside see of this process: its name, its command line and its variables."""
 
 import contextlib
-import ctypes
 import os
 from pathlib import Path
 
+from pjrt_bridge import native
 from pjrt_bridge._launcher.system import proc
-from pjrt_bridge._launcher.system.libc import libc
+
+# For a template to start with. Some kernels let its workers show variables only where its own were.
+ROOM = {"PJRT_BRIDGE_ROOM": " " * (32 << 10)}
+
+_PROGRAM = "pjrt-bridge"
 
 
 def set_title(role: str, *details: str) -> None:
     """Names this process: `pjrt-rank-3` in top, and `pjrt-bridge rank 3 train.py` in ps."""
+    native._set_title(b"\0".join(_name_thread(role, details)))
+
+
+def begin_as(role: str, *details: str) -> None:
+    """The same for a new worker, which then shows its own variables too, as if it were executed."""
+    native._look_executed(_name_thread(role, details))
+
+
+def is_ours() -> bool:
+    """False once the job has set a title of its own."""
+    return proc.title(os.getpid())[:1] == [_PROGRAM]
+
+
+def hide_variables() -> None:
+    native._hide_variables()
+
+
+def _name_thread(role: str, details: tuple[str, ...]) -> list[bytes]:
+    """Returns the title's words."""
     with contextlib.suppress(OSError):
         Path("/proc/self/comm").write_text(f"pjrt-{role.replace(' ', '-')}")
-    # The kernel shows the memory that held the command line. Python has made its own copy.
-    start, end = map(int, proc.status("self")[45:47] or (0, 0))
-    if start:
-        title = b"\0".join(map(os.fsencode, ["pjrt-bridge", *role.split(), *details]))
-        ctypes.memmove(start, title[: end - start - 1].ljust(end - start, b"\0"), end - start)
-        ctypes.c_void_p.in_dll(libc, "program_invocation_short_name").value = start
+    return [*map(os.fsencode, [_PROGRAM, *role.split(), *details])]

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 
 from pjrt_bridge._launcher import stacks
+from pjrt_bridge._launcher.system import signal_state
 
 PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _ALL = (signal.SIGHUP, signal.SIGINT, *PASSED_ON)
@@ -20,8 +21,7 @@ _SECONDS_AFTER = 0.25
 
 
 def ignore() -> None:
-    for number in (*_ALL, stacks.INSIST):
-        signal.signal(number, signal.SIG_IGN)
+    signal_state.ignore_only(signal_state.IGNORED_BY_PYTHON | {*_ALL, stacks.INSIST})
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
@@ -35,11 +35,10 @@ def held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
-def restore() -> None:
-    for number in _ALL:
-        signal.signal(number, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+def restore(callers: signal_state.SignalState) -> None:
+    """Ctrl-C stays blocked, until the worker is ready to take it."""
+    signal_state.ignore_only(callers.ignored | signal_state.IGNORED_BY_PYTHON | {stacks.INSIST})
+    signal_state.block_only(callers.blocked | {signal.SIGINT})
 
 
 class Witness:

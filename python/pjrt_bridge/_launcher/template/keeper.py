@@ -25,7 +25,6 @@ from pjrt_bridge._launcher.wire.messages import (
     LaunchOrder,
     PassedOn,
     ProgramJob,
-    ScriptJob,
     SendSignal,
     Started,
     is_plain,
@@ -107,7 +106,12 @@ class Keeper:
         for other in self._stack_files.values():
             os.close(other)
         given = self._given
-        if local_rank == 0 and isinstance(self._launch.job, (ScriptJob, ProgramJob)):
+        # A debugger opens it on any rank. A program has no `sys.stdin` that we could leave empty.
+        if (
+            local_rank == 0
+            or os.isatty(given.stdin)
+            or not isinstance(self._launch.job, ProgramJob)
+        ):
             os.dup2(given.stdin, 0)
         for target, direct in ((1, given.stdout), (2, given.stderr)):
             os.dup2(pipes[target][1] if target in pipes else direct, target)
@@ -117,7 +121,7 @@ class Keeper:
         # multiprocessing, so that it may call setsid().
         if not isinstance(self._launch.job, FunctionJob):
             os.setpgid(0, 0)
-        job_signals.restore()
+        job_signals.restore(self._launch.signals)
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
         order = entry.WorkerOrder(
             self._launch,

@@ -46,6 +46,7 @@ def main() -> None:
     """Its first caller is on standard input."""
     first = Channel(os.dup(0))
     job_signals.ignore()
+    title.hide_variables()  # They are one command's, and it may serve others.
     order, _ = first.receive()
     if isinstance(order, TemplateOrder):
         if order.addresses and os.fork():  # So that it is not its first caller's child.
@@ -186,7 +187,7 @@ class _Template:
         assert needs and directory is not None
         self._clean_up_after_keepers()
         if self._preloads is None:
-            _restore_variable("LD_PRELOAD", needs)
+            _restore_variables(needs)
             self._preloads, unfit = Preloads(needs, directory), None
         else:
             unfit = self._check(self._preloads, needs, directory)
@@ -274,6 +275,7 @@ class _Template:
             self._tidying = heap.collapse()
 
 
-def _restore_variable(name: str, needs: Needs) -> None:
-    """It was changed for this process's own start."""
-    variables.apply_changes(os.environ, {name: needs.environment.get(name)})
+def _restore_variables(needs: Needs) -> None:
+    """Those that were changed for this process's own start."""
+    names = ("LD_PRELOAD", *title.ROOM)
+    variables.apply_changes(os.environ, {name: needs.environment.get(name) for name in names})

@@ -48,17 +48,21 @@ def load(location: dict[str, str]) -> None:
     try:
         if spec := importlib.util.find_spec(name) if name else None:
             vars(module).update(__spec__=spec, __package__=spec.parent)
-        machinery = importlib.machinery
-        is_source = not path.endswith(".pyc")
-        loader = (machinery.SourceFileLoader if is_source else machinery.SourcelessFileLoader)(
-            WORKER_NAME, path
-        )
-        vars(module).update(__file__=path, __loader__=loader)
-        # A script gets no cached bytecode, as under Python.
-        code = compile(loader.get_data(path), path, "exec") if is_source else None
-        exec(code or loader.get_code(WORKER_NAME) or "", vars(module))
+        run_file(module, path)
     finally:
         _importing = False
+
+
+def run_file(module: types.ModuleType, path: str) -> None:
+    """Source or bytecode. A script gets no cached bytecode, as under Python."""
+    machinery, contents = importlib.machinery, Path(path).read_bytes()
+    is_source = not (path.endswith(".pyc") or contents.startswith(importlib.util.MAGIC_NUMBER))
+    loader = (machinery.SourceFileLoader if is_source else machinery.SourcelessFileLoader)(
+        module.__name__, path
+    )
+    vars(module).update(__file__=path, __loader__=loader, __cached__=None)
+    code = compile(contents, path, "exec") if is_source else loader.get_code(module.__name__)
+    exec(code or "", vars(module))
 
 
 def refuse_launch_during_import() -> None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from pjrt_bridge._launcher.system.family import Family
+from pjrt_bridge._launcher.system.signal_state import SignalState
 from pjrt_bridge._values import EnvironmentChanges
 
 
@@ -16,10 +18,11 @@ class FunctionJob:
     """Comes with the descriptors of a parcel that holds the function and its arguments."""
 
     argv: list[str]
+    command: list[str]  # The caller's `sys.orig_argv`.
     main_module: dict[str, str]
     replica_count: int
     accelerators: bytes  # Those that the caller has registered, pickled.
-    authentication_key: bytes  # multiprocessing's.
+    family: Family
     preparations: list[Callable[[], None]]  # What libraries want done before any import.
     choices: frozenset[str]  # Variables that importing the user's modules again may not change.
     # A plain job's workers are mere processes, as multiprocessing's are. They get no variables,
@@ -30,7 +33,10 @@ class FunctionJob:
 @dataclass(eq=False, repr=False)
 class ScriptJob:
     argv: list[str]
-    is_module: bool
+    command: list[str]  # That which would run it without us.
+    module: (
+        str | None
+    )  # The one to run, unless it is a file. A directory or archive has `__main__`.
     choices: frozenset[str] = frozenset()  # Variables that the script may not change.
 
 
@@ -130,6 +136,7 @@ class LaunchOrder:
     relayed: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
     grace_period: float
+    signals: SignalState
     # What the job's first lines set, which the preloads have seen, and those variables until then.
     foreseen: dict[str, str]
     until_set: EnvironmentChanges

@@ -37,6 +37,9 @@ def hold(names: frozenset[str], on_refusal: Callable[[str, str | None], None]) -
 @contextlib.contextmanager
 def held(names: frozenset[str]) -> Iterator[None]:
     """For code that the caller has already run, and whose wishes the launch has weighed."""
+    if not names:
+        yield
+        return
     original, values = type(os.environ), {name: os.environ.get(name) for name in names}
     hold(names, lambda name, value: None)
     try:

@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import multiprocessing
 import os
 import pickle
 import sys
@@ -14,7 +15,7 @@ from typing import Any, NoReturn
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import Error
 from pjrt_bridge._launcher import directory, stacks
-from pjrt_bridge._launcher.system import cpython, family, processes, title
+from pjrt_bridge._launcher.system import cpython, family, processes, signal_state, title
 from pjrt_bridge._launcher.wire import main_module, messages, pickling
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
 from pjrt_bridge._launcher.wire.messages import FunctionJob, LaunchOrder, ProgramJob, ScriptJob
@@ -56,6 +57,8 @@ def start(order: WorkerOrder) -> NoReturn:
     """Becomes the worker. The environment, streams and directory are already its own."""
     job = order.launch.job
     if isinstance(job, ProgramJob):
+        signal_state.ignore_only(order.launch.signals.ignored)
+        signal_state.block_only(order.launch.signals.blocked)
         processes.execute_program(job.path, job.argv)
     if not order.launch.fresh:
         worker = _Worker(order)
@@ -84,6 +87,7 @@ class _Worker:
 
     def __init__(self, order: WorkerOrder) -> None:
         self._order = order
+        assert not isinstance(order.launch.job, ProgramJob)
         self._job = order.launch.job
         self._is_plain = messages.is_plain(self._job)
         self._pid = os.getpid()
@@ -102,9 +106,11 @@ class _Worker:
         self._prepare()
         libraries = preloaded.Preloaded(self._order.launch, self._order.local_rank)
         try:
+            signal_state.block_only(self._order.launch.signals.blocked)
             if isinstance(self._job, FunctionJob):
                 self._run_replicas(self._load_calls(self._job))
-            elif isinstance(self._job, ScriptJob):
+            else:
+                multiprocessing.current_process().authkey = os.urandom(32)  # Not the template's.
                 native._exchange_by_process()  # It runs once, however many devices it has.
                 script.run(self._job, is_first=self._order.local_rank == 0)
         finally:
@@ -119,10 +125,13 @@ class _Worker:
         # A plain job's variables are the caller's own, and need not describe any job.
         with contextlib.suppress(*[Error] * self._is_plain):
             native._enter_worker()
-        title.set_title(f"rank {self._rank()}", *self._job.argv)
+        title.begin_as(f"rank {self._rank()}", *self._job.argv)
         identity.announce_rank = self._announce_rank
         sys.path[:] = launch.sys_path
-        sys.argv = [*self._job.argv]
+        sys.argv, sys.orig_argv = [*self._job.argv], [*self._job.command]
+        is_script = isinstance(self._job, ScriptJob)
+        if not (is_script and (self._order.local_rank == 0 or os.isatty(0))):
+            streams.empty_input()
         has_peers = len(launch.worker_environments) > 1
         streams.write_line_by_line({1, 2} - {*launch.relayed} if has_peers else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
@@ -133,7 +142,7 @@ class _Worker:
 
     def _announce_rank(self, replica: int, ordinal: int) -> None:
         self._reports.send(messages.Numbered(self._order.local_rank, replica, ordinal))
-        if replica == 0:
+        if replica == 0 and title.is_ours():
             title.set_title(f"rank {ordinal}", *self._job.argv)
 
     def _breakpoint(self) -> None:
@@ -149,7 +158,7 @@ class _Worker:
         """Each replica gets its own copy of the arguments, as it would in a process of its own."""
         if job.replica_count > 1 and self._order.launch.pipes_by_replica:
             streams.separate_replicas(job.replica_count, self._hand_over_pipes)
-        family.join_callers_family(job.authentication_key, self._order.tracker)
+        family.join(job.family, self._order.local_rank, self._order.tracker)
         parcel = Parcel(self._order.payloads)
         for prepare in job.preparations:
             prepare()

@@ -4,7 +4,6 @@ import builtins
 import os
 import sys
 import types
-from pathlib import Path
 
 from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.wire import main_module
@@ -30,8 +29,7 @@ def run(job: ScriptJob, is_first: bool) -> None:
     script = types.ModuleType("__main__")
     sys.modules["__main__"] = sys.modules[main_module.WORKER_NAME] = script
     vars(script)["__builtins__"] = builtins
-    if job.is_module:
-        cpython.run_module_as_main(job.argv[0])
+    if job.module:
+        cpython.run_module_as_main(job.module)
     else:
-        script.__file__ = path = os.path.abspath(job.argv[0])
-        exec(compile(Path(path).read_bytes(), path, "exec"), vars(script))
+        main_module.run_file(script, os.path.abspath(job.argv[0]))

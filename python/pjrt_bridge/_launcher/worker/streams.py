@@ -1,4 +1,4 @@
-"""A worker's `sys.stdout` and `sys.stderr`."""
+"""A worker's standard streams."""
 
 import os
 import sys
@@ -10,13 +10,18 @@ from pjrt_bridge._launcher.worker import identity
 _NAMES = {1: "stdout", 2: "stderr"}
 
 
+def empty_input() -> None:
+    """As in a child of multiprocessing, descriptor 0 stays open, and a debugger can use it."""
+    sys.stdin = open(os.devnull, encoding=sys.stdin.encoding)  # noqa: SIM115
+
+
 def write_line_by_line(shared: set[int]) -> None:
     """So that a killed worker's lines are not lost, and no rank writes inside another's line.
 
     `shared` are those of descriptors 1 and 2 that other workers write to as well.
     """
     for number, name in _NAMES.items():
-        # Under PYTHONUNBUFFERED, each argument of a print() would be a write of its own.
+        # Each argument of a print() would otherwise be a write of its own.
         write_through = False if number in shared else None
         getattr(sys, name).reconfigure(line_buffering=True, write_through=write_through)
 
