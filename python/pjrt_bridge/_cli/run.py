@@ -9,8 +9,9 @@ import shutil
 import sys
 import zipimport
 from pathlib import Path
+from typing import Any
 
-from pjrt_bridge._cli import torchrun_flags
+from pjrt_bridge._cli import abbreviations, torchrun_flags
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
 from pjrt_bridge._launcher.caller import join
 from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
@@ -27,7 +28,11 @@ _COUNTS = re.compile("RANK|WORLD_SIZE|^ROLE_|^TORCH|^PJRT_BRIDGE_")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] (script.py | -m module | --exec program) [args]"
-    add = parser.add_argument
+    ours: list[argparse.Action] = []
+
+    def add(*names: str, to: Any = parser, **options: Any) -> None:
+        ours.append(to.add_argument(*names, **options))
+
     add("-n", "--nprocs", metavar="N", help="processes on this host (default: one per device)")
     add(
         "--accelerator",
@@ -41,9 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help=f"seconds from SIGTERM to SIGKILL when a worker fails ({Settings.grace_period:g})",
     )
-    add(
-        "--max-restarts", "--max_restarts", metavar="N", help="start again after a failure, N times"
-    )
+    add("--max-restarts", metavar="N", help="start again after a failure, N times")
     add(
         "--preload",
         metavar="M",
@@ -57,17 +60,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--log-dir",
-        "--log_dir",
         metavar="DIR",
         help="also append each rank's output to DIR/rank-N.log",
     )
     add("--tag-output", action="store_true", help="begin each line of output with its rank")
     # Flags, not options, so that everything after the target is the target's.
     kind = parser.add_mutually_exclusive_group()
-    kind.add_argument("-m", "--module", action="store_true", help="the target is a module")
-    kind.add_argument("--exec", dest="is_program", action="store_true", help="it is a program")
-    torchrun_flags.add_arguments(parser)
-    add("command", nargs=argparse.REMAINDER, metavar="target [args]", help="what to run")
+    add("-m", "--module", to=kind, action="store_true", help="the target is a module")
+    add("--exec", to=kind, dest="is_program", action="store_true", help="it is a program")
+    abbreviations.allow(parser, torchrun_flags.add_arguments(parser, ours), ours)
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="target [args]", help="what to run"
+    )
 
 
 def execute(arguments: argparse.Namespace) -> int:
@@ -119,7 +123,9 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     )
     given = arguments.keep_warm
     keep_warm = None if given is None else seconds("--keep-warm", given, allow_zero=True)
-    return dataclasses.replace(settings, shows=shows, keep_warm=keep_warm)
+    return dataclasses.replace(
+        settings, shows=shows, tag=torchrun_flags.tag(arguments), keep_warm=keep_warm
+    )
 
 
 def _choices(plan: LaunchPlan, accelerator: str, devices: str) -> frozenset[str]:

@@ -5,12 +5,14 @@ import importlib.util
 import json
 import os
 import re
+import socket
+import string
 import sys
 import tempfile
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
@@ -22,6 +24,7 @@ from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 # Carries our arguments through torchrun, which would substitute for a `$` in them.
 _HANDED_OVER = "PJRT_BRIDGE_HANDED_OVER"
 _RUN_ID = "TORCHELASTIC_RUN_ID"
+_PREFIX_TEMPLATE = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
 _USUAL_PORT = "29500"
 _PASSED_ON_OR_FATAL = {"SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP", "SIGQUIT"}
 
@@ -30,7 +33,7 @@ _PASSED_ON_OR_FATAL = {"SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP", "SIG
 class _Flag:
     name: str
     help: str
-    aliases: tuple[str, ...] = ()
+    short: tuple[str, ...] = ()
     is_switch: bool = False
     for_rendezvous: bool = False  # Whether torchrun gets it, when we hand over.
 
@@ -38,8 +41,8 @@ class _Flag:
 _NO_EFFECT = "accepted, and needless here"
 _REFUSED = argparse.SUPPRESS
 _FLAGS = (
-    _Flag("nproc_per_node", "as -n; or auto, cpu or gpu", ("--nproc",)),
-    _Flag("nnodes", "hosts, or MIN:MAX for an elastic job", ("--nnode",), for_rendezvous=True),
+    _Flag("nproc_per_node", "as -n; or auto, cpu or gpu"),
+    _Flag("nnodes", "hosts, or MIN:MAX for an elastic job", for_rendezvous=True),
     _Flag("node_rank", "this host's index", for_rendezvous=True),
     _Flag("master_addr", "the first host", for_rendezvous=True),
     _Flag("master_port", "the port on it", for_rendezvous=True),
@@ -55,6 +58,7 @@ _FLAGS = (
     _Flag("redirects", "streams to log and not show: 1, 2, 3 for both, or 0:1,1:2", ("-r",)),
     _Flag("tee", "streams to log, and show with tags", ("-t",)),
     _Flag("local_ranks_filter", "the only local ranks whose output is shown"),
+    _Flag("log_line_prefix_template", "the tag: ${rank}, ${local_rank}, ${role_name}, ${hostname}"),
     _Flag("shutdown_timeout", "as --grace-period", for_rendezvous=True),
     _Flag("monitor_interval", _NO_EFFECT, for_rendezvous=True),
     _Flag("start_method", _NO_EFFECT),
@@ -65,6 +69,7 @@ _FLAGS = (
     _Flag("duplicate_stdout_filters", _REFUSED),
     _Flag("duplicate_stderr_filters", _REFUSED),
     _Flag("virtual_local_rank", _REFUSED, is_switch=True),
+    _Flag("print_completion", _REFUSED),
 )
 # Our own flags that torchrun has too, and so has a variable for.
 _SHARED = (_Flag("max_restarts", ""), _Flag("log_dir", ""), _Flag("module", "", is_switch=True))
@@ -76,6 +81,7 @@ _REFUSALS = {
     "duplicate_stdout_filters": ("", "Use --log-dir, and filter its files."),
     "duplicate_stderr_filters": ("", "Use --log-dir, and filter its files."),
     "virtual_local_rank": ("", "Leave it out, and use the device that LOCAL_RANK names."),
+    "print_completion": ("", "Leave it out: it prints a shell's completion for torchrun itself."),
 }
 
 
@@ -83,13 +89,16 @@ def _spelled(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(
+    parser: argparse.ArgumentParser, ours: list[argparse.Action]
+) -> list[argparse.Action]:
+    """Returns all of torchrun's flags, with those of `ours` that it has too."""
     group = parser.add_argument_group("torchrun's flags, with hyphens or underscores")
+    flags = [flag for flag in ours if flag.dest in {each.name for each in _SHARED}]
     for flag in _FLAGS:
-        kind = {"action": "store_true"} if flag.is_switch else {"metavar": "X"}
-        group.add_argument(_spelled(flag.name), help=flag.help, **kind)  # type: ignore[arg-type]
-        if others := {f"--{flag.name}", *flag.aliases} - {_spelled(flag.name)}:
-            group.add_argument(*others, dest=flag.name, help=argparse.SUPPRESS, **kind)  # type: ignore[arg-type]
+        kind: Any = {"action": "store_true"} if flag.is_switch else {"metavar": "X"}
+        flags.append(group.add_argument(*flag.short, _spelled(flag.name), help=flag.help, **kind))
+    return flags
 
 
 def complete(arguments: argparse.Namespace) -> None:
@@ -104,7 +113,8 @@ def complete(arguments: argparse.Namespace) -> None:
             value = whole_number(f"PET_{flag.name.upper()}", text) > 0 if flag.is_switch else text
             setattr(arguments, flag.name, value)
     for flag in _FLAGS:
-        if isinstance(value := getattr(arguments, flag.name), str):
+        value = getattr(arguments, flag.name)
+        if isinstance(value, str) and flag.name != "log_line_prefix_template":
             setattr(arguments, flag.name, value.strip() or None)
     if typed.nprocs or typed.devices:  # Ours override the variable too.
         arguments.nproc_per_node = typed.nproc_per_node
@@ -254,6 +264,18 @@ def choose_output(arguments: argparse.Namespace) -> Callable[[int, int], bool] |
         return not is_hidden and (not only or local_rank in only)
 
     return shows if only or redirects else None
+
+
+def tag(arguments: argparse.Namespace) -> Callable[[int, int], str] | None:
+    """`Settings.tag`."""
+    text = arguments.log_line_prefix_template or os.environ.get(_PREFIX_TEMPLATE)
+    if not text:
+        return None
+    fixed = {"role_name": arguments.role or "default", "hostname": socket.gethostname()}
+    template = string.Template(text)
+    return lambda rank, local_rank: template.safe_substitute(
+        fixed, rank=rank, local_rank=local_rank
+    )
 
 
 def add_variables(arguments: argparse.Namespace, plan: LaunchPlan) -> None:

@@ -141,7 +141,11 @@ class Output:
                 self._unnumbered.append((pipe, data))
                 continue
             self.log(rank, data)
-            pipe.speaker.tag = b"[rank %d] " % rank if self._settings.tag_output else b""
+            if self._settings.tag_output:
+                tag = self._settings.tag
+                pipe.speaker.tag = os.fsencode(
+                    tag(rank, pipe.local_rank) if tag else f"[rank {rank}] "
+                )
             shows = self._settings.shows
             if self._console and (shows is None or shows(pipe.local_rank, pipe.number)):
                 self._console.show(pipe.speaker, data)

@@ -28,6 +28,7 @@ class Settings:
     keep_warm: float | None = None  # Seconds. With None, PJRT_BRIDGE_KEEP_WARM decides.
     # Given a local rank and 1 or 2, whether that stream reaches the caller's. By default all do.
     shows: Callable[[int, int], bool] | None = None
+    tag: Callable[[int, int], str] | None = None  # Given a rank and a local rank, in place of ours.
 
     @classmethod
     def checked(
