@@ -23,7 +23,7 @@ from pjrt_bridge._frameworks import (
     torch,
     torch_xla,
 )
-from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer
+from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer, optional_remedy
 
 ALL = (
     numpy.FRAMEWORK,
@@ -69,7 +69,8 @@ def after_fork() -> None:
 def before_teardown() -> None:
     for framework, module in _imported():
         if framework.before_teardown:
-            framework.before_teardown(module)
+            with optional_remedy():
+                framework.before_teardown(module)
 
 
 def reducers(journey: Journey) -> list[Reducer]:
@@ -97,4 +98,4 @@ def means_lost_peer(summary: str) -> bool:
 def apply_remedies() -> None:
     for framework in ALL:
         for name, remedy in framework.remedies.items():
-            import_hook.when_imported(name, remedy)
+            import_hook.when_imported(name, optional_remedy()(remedy))

@@ -1,6 +1,8 @@
 """The form in which each library's file describes it."""
 
-from collections.abc import Callable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -74,8 +76,20 @@ def required(owner: Any, name: str) -> Any:
     """An attribute that we change or rely on, and that its library does not promise to keep."""
     if hasattr(owner, name):
         return getattr(owner, name)
-    raise FailedPreconditionError(
-        f"pjrt-bridge relies on {getattr(owner, '__name__', type(owner).__name__)}.{name}, which "
-        "the installed version of its library lacks.",
+    raise lacking(f"{getattr(owner, '__name__', type(owner).__name__)}.{name}")
+
+
+def lacking(what: str) -> FailedPreconditionError:
+    return FailedPreconditionError(
+        f"pjrt-bridge relies on {what}, which the installed version of its library lacks.",
         "Install a version that the manual's page on frameworks names, or upgrade pjrt-bridge.",
     )
+
+
+@contextlib.contextmanager
+def optional_remedy() -> Iterator[None]:
+    """For a change to a library, without which the job runs as it would under another launcher."""
+    try:
+        yield
+    except FailedPreconditionError as error:
+        print(f"{error.message} The job goes on without that remedy. {error.hint}", file=sys.stderr)

@@ -7,10 +7,9 @@ import types
 
 import pytest
 
-import pjrt_bridge as pb
-from pjrt_bridge._frameworks.torch import early_ranks, groups
+from pjrt_bridge._frameworks.torch import rendezvous
 from pjrt_bridge._launcher.caller import ports
-from support.running import PROGRAMS, needs, run
+from support.running import COMMAND, PROGRAMS, needs, run
 
 pytestmark = [pytest.mark.slow, needs("torch")]
 
@@ -57,10 +56,19 @@ def test_a_destroyed_group_frees_its_port_and_a_new_rank_can_join_the_next(free_
     assert done.stdout == "[3, 3, 3]\n"
 
 
-def test_a_remedy_names_what_its_library_has_lost():
-    module = types.SimpleNamespace(DistributedDataParallel=type("DDP", (), {}))
-    with pytest.raises(pb.FailedPreconditionError, match=r"DDP\._ddp_init_helper"):
-        groups.outlive_reducers(module)
+@pytest.mark.parametrize(
+    ("module", "change", "lost"),
+    [
+        ("distributed.rendezvous", ("_create_c10d_store", "_next_name"), "_create_c10d_store"),
+        ("distributed.rendezvous", ("hostname, port, rank, world_size, timeout, use_libuv=True\n) -> Store:", "host, port, rank, world_size, timeout, use_libuv=True):\n    hostname = host"), "parameter hostname"),
+        ("nn.parallel.distributed", ("_ddp_init_helper", "_next_name"), "_ddp_init_helper"),
+    ],
+)  # fmt: skip
+def test_a_name_that_torch_has_lost_costs_only_its_remedy(tmp_path, module, change, lost):
+    program = PROGRAMS / "torch_groups/next_torch.py"
+    done = run(COMMAND, "run", "-n", 2, "--preload", "none", program, f"torch.{module}", *change)
+    assert done.stdout == "trained\n" * 2
+    assert [lost in line for line in done.stderr.splitlines()] == [True] * 2
 
 
 def test_a_file_store_is_removed_for_the_next_launch(script):
@@ -109,14 +117,14 @@ def test_unseeded_generators_differ_and_pools_have_their_size(script):
 
 
 def test_a_rank_that_is_early_connects_only_once_the_store_listens(free_port):
-    def create_store(hostname, port, rank):
+    def create_store(hostname, port, rank, world_size, timeout):
         return socket.create_connection((hostname, port), timeout=60).close() or rank
 
     module = types.SimpleNamespace(_create_c10d_store=create_store)
-    early_ranks.wait_for_rank_zero(module)
+    rendezvous.remedy(module)
     with socket.socket() as server:
         server.bind(("127.0.0.1", free_port))
         with pytest.raises(ConnectionRefusedError):
-            module._create_c10d_store("127.0.0.1", free_port, 0)
+            module._create_c10d_store("127.0.0.1", free_port, 0, 2, None)
         threading.Timer(0.1, server.listen).start()
-        assert module._create_c10d_store("127.0.0.1", free_port, 1) == 1
+        assert module._create_c10d_store("127.0.0.1", free_port, 1, 2, None) == 1

@@ -5,7 +5,7 @@ from typing import Any
 
 from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
-from pjrt_bridge._frameworks.torch import early_ranks, groups, regrouping, stores, tensors
+from pjrt_bridge._frameworks.torch import groups, rendezvous, tensors
 
 
 def _after_fork(torch: Any) -> None:
@@ -17,12 +17,6 @@ def _after_fork(torch: Any) -> None:
         directory = required(config, "default_debug_dir_root")()
         if directory != config.debug_dir_root:
             config.debug_dir_root = directory  # type: ignore[attr-defined]
-
-
-def _remedy_distributed(distributed: Any) -> None:
-    if distributed.is_available():
-        stores.keep_launches_apart(distributed)
-        regrouping.keep_groups_apart(distributed)
 
 
 FRAMEWORK = Framework(
@@ -42,8 +36,7 @@ FRAMEWORK = Framework(
         r"|^RuntimeError: Connection reset by peer"
     ),
     remedies={
-        "torch.distributed": _remedy_distributed,
-        "torch.distributed.rendezvous": early_ranks.wait_for_rank_zero,
+        rendezvous.MODULE: rendezvous.remedy,
         "torch.nn.parallel.distributed": groups.outlive_reducers,
     },
     before_teardown=groups.drop_all,

@@ -4,7 +4,7 @@ import functools
 import weakref
 from typing import Any
 
-from pjrt_bridge._frameworks.framework import required
+from pjrt_bridge._frameworks.framework import optional_remedy, required
 
 _TABLES = ("pg_map", "pg_names", "pg_group_ranks", "pg_backend_config", "tags_to_pg", "pg_to_tag")
 
@@ -22,9 +22,11 @@ def outlive_reducers(ddp_module: Any) -> None:
     @functools.wraps(make_reducer)
     def make_reducer_and_hold_group(self: Any, *args: object, **kwargs: object) -> None:
         make_reducer(self, *args, **kwargs)
-        for name in ("reducer", "logger"):
-            # pybind11 calls back only after it has destroyed the C++ object.
-            weakref.finalize(required(self, name), id, self.process_group).atexit = False
+        with optional_remedy():
+            group = required(self, "process_group")
+            for name in ("reducer", "logger"):
+                # pybind11 calls back only after it has destroyed the C++ object.
+                weakref.finalize(required(self, name), id, group).atexit = False
 
     ddp._ddp_init_helper = make_reducer_and_hold_group
 

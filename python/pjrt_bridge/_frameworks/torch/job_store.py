@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
-from pjrt_bridge import native
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import UnavailableError
 from pjrt_bridge._extension import KeyValueStore
-from pjrt_bridge._frameworks.framework import required
+from pjrt_bridge._frameworks.torch import rendezvous
 from pjrt_bridge._frameworks.torch.stores import AGENT_SERVES, served_by_torchrun
 
 _REQUEST_TIMEOUT = timedelta(minutes=1)
@@ -112,7 +112,8 @@ def of_job() -> TcpStore:
             address, port = variables["MASTER_ADDR"], int(variables["MASTER_PORT"])
             _of_job[os.getpid()] = TcpStore(address, port, native.process_index() == 0)
             # While this server lives, a group on its port would find an earlier group's keys.
-            agree_in_rendezvous(variables["MASTER_PORT"])
+            rendezvous.job_ports.add(variables["MASTER_PORT"])
+            _frameworks.apply_remedies()
         return _of_job[os.getpid()]
 
 
@@ -139,22 +140,3 @@ def fresh_part(store: TcpStore, rank: int, count: int, timeout: timedelta) -> An
     prefix = fresh_prefix(store, rank, count, timeout)
     store.connection().set_timeout(timeout)
     return _distributed().PrefixStore(prefix, store.connection())
-
-
-def agree_in_rendezvous(job_port: str) -> None:
-    """Makes torch's `env://` and `tcp://` use `fresh_part`, at that port and at MASTER_PORT. At any
-    other there may be processes that are not ours.
-    """
-    rendezvous: Any = importlib.import_module("torch.distributed.rendezvous")
-    create = required(rendezvous, "_create_c10d_store")
-
-    def create_store(
-        hostname: str, port: int, rank: int, world_size: int, timeout: timedelta, *more: object
-    ) -> Any:
-        # Without a rank and a size, as for dynamic RPC, there is no telling who must come.
-        is_jobs = str(port) in (job_port, os.environ.get("MASTER_PORT", "").strip())
-        if not is_jobs or not 0 <= rank < world_size:
-            return create(hostname, port, rank, world_size, timeout, *more)
-        return fresh_part(TcpStore(hostname, port, rank == 0), rank, world_size, timeout)
-
-    rendezvous._create_c10d_store = create_store

@@ -7,58 +7,35 @@ A group that gets a new server is left exactly as torch makes it.
 
 import collections
 import contextlib
-import functools
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 from pjrt_bridge._errors import DeadlineExceededError
-from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._frameworks.torch.stores import served_by_torchrun
-
-Meeting = tuple[Any, int, int]  # A store, a rank and a world size.
 
 _MEETINGS = "pjrt-bridge/meetings"  # How many rank 0 has begun on this server.
 _attended: collections.Counter[tuple[str, int]] = collections.Counter()  # By address and size.
 
 
-def keep_groups_apart(distributed: Any) -> None:
-    c10d = distributed.distributed_c10d
-    rendezvous = required(c10d, "rendezvous")
-
-    @functools.wraps(rendezvous)
-    def meet_afresh(url: str, *args: Any, **kwargs: Any) -> Iterator[Meeting]:
-        def connect() -> Meeting:
-            return next(rendezvous(url, *args, **kwargs))  # type: ignore[no-any-return]
-
-        if not str(url).startswith(("env://", "tcp://")):
-            return rendezvous(url, *args, **kwargs)  # type: ignore[no-any-return]
-        timeout = kwargs.get("timeout") or timedelta(minutes=30)
-        (store, rank, size), number = _meet(url, connect, timeout, distributed.DistNetworkError)
-        if number > 1:
-            store = distributed.PrefixStore(f"{_MEETINGS}/{number}", store)
-        return iter([(store, rank, size)])
-
-    c10d.rendezvous = meet_afresh
-
-
-def _meet(
-    url: str, connect: Callable[[], Meeting], timeout: timedelta, connection_lost: type[Exception]
-) -> tuple[Meeting, int]:
-    """Also returns which meeting on that server this is."""
+def meet(connect: Callable[[], Any], url: str, rank: int, size: int, timeout: timedelta) -> Any:
+    """The store for a new group."""
+    distributed = sys.modules["torch.distributed"]
     is_returning = any(url == address for address, _ in _attended)
     give_up_at = time.monotonic() + timeout.total_seconds()
-    meeting = None
+    reached = None
     while True:
         # The old server may close at any moment, if this rank is ahead of rank 0.
-        with contextlib.suppress(*[connection_lost] * is_returning):
-            store, rank, size = meeting = meeting or connect()
-            meeting = None
+        with contextlib.suppress(*[distributed.DistNetworkError] * is_returning):
+            store, reached = reached or connect(), None
             if number := _number(store, url, rank, size):
                 _attended[url, size] += 1
-                return (store, rank, size), number
-            meeting = store, rank, size
+                return (
+                    distributed.PrefixStore(f"{_MEETINGS}/{number}", store) if number > 1 else store
+                )
+            reached = store
         if time.monotonic() > give_up_at:
             raise DeadlineExceededError(
                 f"Rank 0 did not begin a new process group at {url} within {timeout}.",
