@@ -1,4 +1,4 @@
-"""Prove that each accelerator works, or say why not and what to do."""
+"""Prove that each accelerator and the launcher work, or say why not and what to do."""
 
 import argparse
 import dataclasses
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         metavar="S",
         default=120,
-        help="seconds that each plugin has to compute (default: %(default)s)",
+        help="seconds that each plugin, and the launch, may take (default: %(default)s)",
     )
 
 
@@ -26,7 +26,8 @@ def execute(arguments: argparse.Namespace) -> int:
     from pjrt_bridge._doctor import report  # Slow to import, and `run` must start at once.
 
     findings = report.examine(arguments.accelerator, arguments.timeout)
-    healthy = all(finding.status != "failed" for finding in findings.values())
+    launcher = report.examine_launcher(arguments.timeout)
+    healthy = all(finding.status != "failed" for finding in (*findings.values(), launcher))
     system = {
         "pjrt-bridge": pb.__version__,
         "python": platform.python_version(),
@@ -34,10 +35,11 @@ def execute(arguments: argparse.Namespace) -> int:
     }
     if arguments.json:
         accelerators = {name: dataclasses.asdict(finding) for name, finding in findings.items()}
-        print(json.dumps({"ok": healthy, "system": system, "accelerators": accelerators}, indent=2))
+        parts = {"accelerators": accelerators, "launcher": dataclasses.asdict(launcher)}
+        print(json.dumps({"ok": healthy, "system": system, **parts}, indent=2))
     else:
         print(", ".join(f"{name} {value}" for name, value in system.items()))
-        for name, finding in findings.items():
+        for name, finding in (*findings.items(), ("launcher", launcher)):
             print(f"\n{name}: {finding.status}")
             rows = [
                 *finding.facts.items(),

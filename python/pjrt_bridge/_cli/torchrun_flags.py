@@ -16,14 +16,13 @@ from typing import Any, NoReturn
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
-from pjrt_bridge._frameworks.torch.torchrun import MAX_RESTARTS, RESTART_COUNT
+from pjrt_bridge._frameworks.torch.torchrun import MAX_RESTARTS, RESTART_COUNT, RUN_ID, only_task
 from pjrt_bridge._launcher.caller.settings import whole_number
 from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 # Carries our arguments through torchrun, which would substitute for a `$` in them.
 _HANDED_OVER = "PJRT_BRIDGE_HANDED_OVER"
-_RUN_ID = "TORCHELASTIC_RUN_ID"
 _PREFIX_TEMPLATE = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
 _USUAL_PORT = "29500"
 _PASSED_ON_OR_FATAL = {"SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP", "SIGQUIT"}
@@ -107,7 +106,7 @@ def complete(arguments: argparse.Namespace) -> None:
         vars(arguments).update(json.loads(handed_over))
     typed = argparse.Namespace(**vars(arguments))
     # Under torchrun, the variables were meant for it.
-    for flag in (*_FLAGS, *_SHARED) if _RUN_ID not in os.environ else ():
+    for flag in (*_FLAGS, *_SHARED) if RUN_ID not in os.environ else ():
         text = os.environ.get(f"PET_{flag.name.upper()}", "").strip()
         if text and not getattr(arguments, flag.name):
             value = whole_number(f"PET_{flag.name.upper()}", text) > 0 if flag.is_switch else text
@@ -221,14 +220,8 @@ def take_place(arguments: argparse.Namespace) -> dict[str, str]:
             )
         os.environ.update(named)  # The scheduler has numbered the hosts.
         return {}
-    os.environ.update(
-        dict.fromkeys(("RANK", "GROUP_RANK"), str(index)),
-        **dict.fromkeys(("WORLD_SIZE", "GROUP_WORLD_SIZE"), str(count)),
-        LOCAL_RANK="0",
-        LOCAL_WORLD_SIZE="1",
-        TORCHELASTIC_USE_AGENT_STORE="False",
-    )
-    os.environ[_RUN_ID] = arguments.rdzv_id or ("none" if count > 1 else str(uuid.uuid4()))
+    run_id = arguments.rdzv_id or ("none" if count > 1 else str(uuid.uuid4()))
+    os.environ.update(only_task(index, count, run_id))
     if count == 1:
         return named
     os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
@@ -280,7 +273,7 @@ def tag(arguments: argparse.Namespace) -> Callable[[int, int], str] | None:
 
 def add_variables(arguments: argparse.Namespace, plan: LaunchPlan) -> None:
     """Adds to the plan the rest of what scripts read under torchrun."""
-    run_id = arguments.rdzv_id or os.environ.get(_RUN_ID) or str(uuid.uuid4())
+    run_id = arguments.rdzv_id or os.environ.get(RUN_ID) or str(uuid.uuid4())
     defaults = {
         RESTART_COUNT: "0",
         MAX_RESTARTS: "0",
@@ -291,7 +284,7 @@ def add_variables(arguments: argparse.Namespace, plan: LaunchPlan) -> None:
     variables["ROLE_NAME"] = arguments.role or variables["ROLE_NAME"]
     variables["ROLE_WORLD_SIZE"] = plan.shared_environment["WORLD_SIZE"]
     # With the same id on record as an outer launcher's, it does not look like an inner one's.
-    variables[_RUN_ID] = variables[f"PJRT_BRIDGE_OUTER_{_RUN_ID}"] = run_id
+    variables[RUN_ID] = variables[f"PJRT_BRIDGE_OUTER_{RUN_ID}"] = run_id
     plan.shared_environment.update(variables)
     for worker in plan.worker_environments:
         worker["ROLE_RANK"] = worker["RANK"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pjrt_bridge as pb
 from pjrt_bridge._cli.devices import chips_text, discover_everything
-from pjrt_bridge._doctor import packages, trial
+from pjrt_bridge._doctor import launch, packages, trial
 from pjrt_bridge._launcher.caller.settings import seconds
 
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|COOKIE|PROXY|_URL", re.IGNORECASE)
@@ -36,6 +36,12 @@ def examine(only: str | None, timeout: str | float) -> dict[str, Finding]:
         name: _redacted(_examine(name, found, named, patience))
         for name, found in accelerators.items()
     }
+
+
+def examine_launcher(timeout: str | float) -> Finding:
+    facts = launch.prove(seconds("--timeout", timeout, allow_zero=False))
+    problem, hint = facts.pop("problem", None), facts.pop("hint", None)
+    return _redacted(Finding("failed" if problem else "ok", facts, problem, hint))
 
 
 def _examine(name: str, found: pb.Availability, named: bool, patience: float) -> Finding:

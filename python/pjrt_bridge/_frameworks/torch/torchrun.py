@@ -1,8 +1,9 @@
-"""The variables in which torchrun tells a worker about restarts. We use the same."""
+"""The variables in which torchrun tells a worker about its job. We use the same."""
 
 import os
 from collections.abc import Mapping
 
+RUN_ID = "TORCHELASTIC_RUN_ID"
 RESTART_COUNT = "TORCHELASTIC_RESTART_COUNT"
 MAX_RESTARTS = "TORCHELASTIC_MAX_RESTARTS"
 
@@ -10,3 +11,15 @@ MAX_RESTARTS = "TORCHELASTIC_MAX_RESTARTS"
 def restart_count(environment: Mapping[str, str] = os.environ) -> int:
     text = environment.get(RESTART_COUNT, "").strip()
     return int(text) if text.isdecimal() else 0
+
+
+def only_task(host_index: int, host_count: int, run_id: str) -> dict[str, str]:
+    """Those of a process that is its host's one task. They override a scheduler's."""
+    return {
+        **dict.fromkeys(("RANK", "GROUP_RANK"), str(host_index)),
+        **dict.fromkeys(("WORLD_SIZE", "GROUP_WORLD_SIZE"), str(host_count)),
+        "LOCAL_RANK": "0",
+        "LOCAL_WORLD_SIZE": "1",
+        "TORCHELASTIC_USE_AGENT_STORE": "False",
+        RUN_ID: run_id,
+    }
