@@ -1,6 +1,7 @@
 """What a process passes on to its children, apart from its variables and its directory."""
 
 import contextlib
+import errno
 import os
 import resource
 from pathlib import Path
@@ -25,8 +26,11 @@ def walls(pid: int | str = "thread-self") -> tuple[object, ...]:
     root = os.stat(f"/proc/{pid}/root")
     namespaces = []
     for kind in sorted(os.listdir(f"/proc/{pid}/ns")):
-        with contextlib.suppress(FileNotFoundError):  # A new one, with no process yet.
-            namespaces.append(os.readlink(f"/proc/{pid}/ns/{kind}"))
+        try:
+            namespaces.append(os.stat(f"/proc/{pid}/ns/{kind}").st_ino)
+        except OSError as error:  # A new one with no process yet, or one that gVisor only names.
+            if error.errno not in (errno.ENOENT, errno.EINVAL):
+                raise
     return (
         _status_lines(pid, _CREDENTIALS),
         _read(f"/proc/{pid}/attr/current"),
@@ -36,11 +40,20 @@ def walls(pid: int | str = "thread-self") -> tuple[object, ...]:
     )
 
 
+def _umask() -> object:
+    if shown := _status_lines("thread-self", (b"Umask",)):
+        return shown
+    os.umask(mask := os.umask(0o077))  # Under gVisor, to read it is to set it for a moment.
+    return mask
+
+
 def of_this_thread() -> tuple[object, ...]:
     """Its walls, and the limits and settings within them."""
     return (
         walls(),
-        _status_lines("thread-self", (b"Umask", b"Cpus_allowed", b"Mems_allowed", b"THP_enabled")),
+        _status_lines("thread-self", (b"Mems_allowed", b"THP_enabled")),
+        _umask(),
+        sorted(os.sched_getaffinity(0)),
         _read("/proc/self/oom_score_adj"),
         _read("/proc/self/personality"),
         os.getpriority(os.PRIO_PROCESS, 0),
