@@ -67,7 +67,8 @@ void InstallHandlers() {
     // A program that handles or ignores Ctrl-Z does not mean to stop.
     if (number == SIGTSTP && before.sa_handler != SIG_DFL) continue;
     // Ctrl-C must still end the caller, do nothing, or break into its waits, as it did.
-    if (number == SIGINT && (before.sa_handler == SIG_DFL || before.sa_handler == SIG_IGN)) continue;
+    if (number == SIGINT && (before.sa_handler == SIG_DFL || before.sa_handler == SIG_IGN))
+      continue;
     action.sa_flags = SA_SIGINFO | (number == SIGINT ? before.sa_flags : SA_RESTART);
     sigaction(number, &action, nullptr);
   }

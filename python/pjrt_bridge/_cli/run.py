@@ -17,7 +17,6 @@ from pjrt_bridge._launcher.caller import join
 from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
 from pjrt_bridge._launcher.caller.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.caller.spawn import run_to_end
-from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
 from pjrt_bridge._values import LaunchPlan
@@ -44,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--grace-period",
         metavar="S",
-        help=f"seconds from SIGTERM to SIGKILL when a worker fails ({Settings.grace_period:g})",
+        help=f"seconds to end after Ctrl-C, and again after SIGTERM ({Settings.grace_period:g})",
     )
     add("--max-restarts", metavar="N", help="start again after a failure, N times")
     add(
@@ -155,7 +154,7 @@ def _program(argv: list[str]) -> ProgramJob:
 
 
 def _script(argv: list[str], is_module: bool) -> ScriptJob:
-    command = [*cpython.interpreter(), *["-m"] * is_module, *argv]
+    command = [sys.executable, "-u", *["-m"] * is_module, *argv]
     if is_module:
         return ScriptJob(argv, command, argv[0])
     if os.path.isdir(argv[0]) or _is_archive(argv[0]):

@@ -1,11 +1,14 @@
-"""The variables in which torchrun tells a worker about its job. We use the same."""
+"""What torchrun gives a worker. We give the same."""
 
 import os
+import signal
 from collections.abc import Mapping
 
 RUN_ID = "TORCHELASTIC_RUN_ID"
 RESTART_COUNT = "TORCHELASTIC_RESTART_COUNT"
 MAX_RESTARTS = "TORCHELASTIC_MAX_RESTARTS"
+# torchrun has handlers for these, so its workers never inherit that they are ignored.
+HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 
 def restart_count(environment: Mapping[str, str] = os.environ) -> int:

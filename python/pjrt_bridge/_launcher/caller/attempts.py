@@ -42,6 +42,8 @@ from pjrt_bridge._launcher.system import confinement, cpython, signal_state
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
+    FunctionJob,
+    Job,
     LaunchDescriptors,
     LaunchOrder,
     Needs,
@@ -86,7 +88,7 @@ class Attempts:
             self._keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
             if settings.log_dir and isinstance(assignment.job, ProgramJob):
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
-            self._signals = signal_state.of_this_thread()
+            self._signals = _signals_for(assignment.job)
             self._sys_path = _absolute_sys_path()
             self._preloads = preloading.choose(assignment, self._sys_path, self._environment)
             self._surroundings = _surroundings(self._lent)
@@ -321,6 +323,12 @@ def _unpack_results(parcels: dict[int, Parcel]) -> list[Any]:
                 "Return plain data, or objects whose classes the caller can import.",
             ) from error
     return results
+
+
+def _signals_for(job: Job) -> signal_state.SignalState:
+    ignored, blocked = signal_state.of_this_thread()
+    reset = () if isinstance(job, FunctionJob) else torchrun.HANDLED_SIGNALS
+    return signal_state.SignalState(ignored.difference(reset), blocked)
 
 
 def _absolute_sys_path() -> list[str]:

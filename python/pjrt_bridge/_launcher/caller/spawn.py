@@ -51,7 +51,7 @@ def spawn(
         accelerator, devices: As for `resolve`.
         devices_per_process: Replicas that share a process, each on a thread.
         timeout: Seconds until the launch is ended, with every worker's stack in the error.
-        grace_period: Seconds between SIGTERM and SIGKILL for the others when a worker fails.
+        grace_period: Seconds that workers have to end after Ctrl-C, and again after SIGTERM.
         env: Variables to set for the workers, or with None to remove.
         log_dir: Where each process's output is also appended, to `rank-N.log`.
         tag_output: Whether each line of output begins with its rank.

@@ -25,7 +25,7 @@ def python_command(module: str, sys_path: list[str]) -> list[str]:
 
 
 def run_module_as_main(name: str) -> None:
-    """As `python -m` does, in the present `__main__`. That name itself is looked for on the path."""
+    """As `python -m` does, in the present `__main__`. For that name, as `python DIRECTORY` does."""
     runpy._run_module_as_main(name, name != "__main__")  # type: ignore[attr-defined]
 
 

@@ -12,7 +12,7 @@ from pjrt_bridge import native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
 from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import confinement, proc
+from pjrt_bridge._launcher.system import confinement, libc, proc
 from pjrt_bridge._launcher.template import reads
 from pjrt_bridge._launcher.wire.messages import Needs
 
@@ -64,7 +64,7 @@ class Dependencies:
         self._relative_stamps: dict[str, object] = {}
         self._shadows: dict[str, str] = {}
         self._confinement: object = None
-        if (at_start := reads.native_reads()) is None:
+        if (at_start := libc.stop_getenv_log()) is None:
             self._prefixes.add(reads.EVERYTHING)
         self._variables |= at_start or set()
 

@@ -1,7 +1,6 @@
 """What an import reads from its surroundings: variables, files, its directory, its arguments."""
 
 import contextlib
-import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import Any
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system.libc import libc
+from pjrt_bridge._launcher.system import libc
 
 EVERYTHING = ""  # The prefix of every variable.
 
@@ -34,15 +33,6 @@ class Reads:
     written: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)  # Read, or looked for. A path may be relative.
     started_a_process: bool = False
-
-
-def native_reads() -> set[str] | None:
-    """The names that getenv() was given since the log began. None if they are not known."""
-    if stop := getattr(libc, "pjrt_bridge_stop_getenv_log", None):
-        stop.restype = ctypes.c_char_p
-        if (log := stop()) is not None:
-            return {*os.fsdecode(log).split("=")} - {""}
-    return None
 
 
 class _Noting:
@@ -106,12 +96,12 @@ class Watch:
         arguments.was_read = False
         vars(os).update({each.__name__: each for each in stand_ins})
         os.environ.__class__ = os.environb.__class__ = self._noting_environ(plain)
-        getattr(libc, "pjrt_bridge_start_getenv_log", tuple)()
+        libc.start_getenv_log()
         try:
             yield
         finally:
             sys.setprofile(None)
-            if (names := native_reads()) is None:
+            if (names := libc.stop_getenv_log()) is None:
                 self.reads.prefixes.add(EVERYTHING)
             self.reads.by_native_code = names or set()
             os.environ.__class__ = os.environb.__class__ = plain

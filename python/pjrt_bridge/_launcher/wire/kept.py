@@ -1,7 +1,7 @@
 """Where a template that is kept warm listens, and whom it and its callers will speak to.
 
 An address is an abstract socket's name, so there is no file, and it goes when its template does.
-Anyone may connect to such a name, or take it. So each side checks the other before it reads a message.
+Anyone may connect to such a name, or take it. So each side checks the other before any message.
 
 gVisor answers SO_PEERCRED with the asker's own identity. There a caller finds the template by what
 that has published, and sends a greeting that carries its credentials.
