@@ -223,3 +223,17 @@ def test_doctor_finds_a_libtpu_that_torch_xla_does_not_accept(host, tmp_path, fa
     found = doctor("--accelerator", "tpu", status=1, env={"PYTHONPATH": str(site)})["tpu"]
     assert "built for libtpu 0.0.21, not 0.0.9" in found["problem"]
     assert "pip install libtpu==0.0.21" in found["hint"]
+
+
+def test_the_doctor_fails_where_no_worker_would_start(tmp_path):
+    hook = "import sys\nif 'serving' in str(sys.orig_argv): sys.exit('no workers here')"
+    (tmp_path / "sitecustomize.py").write_text(hook)
+    command = [COMMAND, "doctor", "--accelerator", "cpu", "--json"]
+    report = json.loads(run(*command, env={"PYTHONPATH": str(tmp_path)}, status=1).stdout)
+    assert (report["accelerators"]["cpu"]["status"], report["launcher"]["status"]) == (
+        "ok",
+        "failed",
+    )
+    assert "no workers here" in report["launcher"]["problem"]
+    as_one_task = {"RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "2"}
+    assert json.loads(run(*command, env=as_one_task).stdout)["launcher"]["status"] == "ok"

@@ -121,6 +121,10 @@ def test_errors_pickle_whole(name, builtin):
             "python/pjrt_bridge/_launcher/**/*.py",
             r"(?i)\b(cuda|tpu|gpu)\b|pjrt_bridge\.(integ|_cli)",
         ),
+        (
+            "python/pjrt_bridge/_launcher/[!s]*/*.py",
+            r"""["']/proc/[\w{]|import ctypes|memfd|\b(runpy|atexit|threading|subprocess)\._""",
+        ),
         ("python/pjrt_bridge/_*/**/*.py", r"(?m)^\s*(import|from) (torch|lightning|jax)"),
     ],
 )

@@ -8,7 +8,7 @@ import pytest
 
 import pjrt_bridge as pb
 from support.hosts import srun
-from support.running import COMMAND, PROGRAMS, ROOT, answer, needs, run, together
+from support.running import COMMAND, PROGRAMS, ROOT, answer_of, needs, run, together
 
 OURS, TORCHRUN = [COMMAND, "run"], [sys.executable, "-m", "torch.distributed.run"]
 SCRIPT = PROGRAMS / "like_torch/environment.py"
@@ -70,15 +70,27 @@ def test_an_elastic_rendezvous_is_handed_over_with_one_task_a_host(tmp_path, fre
 
 @needs("torch")
 @pytest.mark.slow
-def test_every_flag_of_torchruns_is_known():
-    code = """
-        import argparse
-        from torch.distributed.run import get_args_parser
-        from pjrt_bridge._cli import run
-        run.add_arguments(ours := argparse.ArgumentParser())
-        print(sorted({*get_args_parser()._option_string_actions} - {*ours._option_string_actions}))
-    """
-    assert answer(code) == []
+def test_every_flag_of_torchruns_is_honoured_or_refused_however_it_is_spelled():
+    assert answer_of("like_torch/flags.py") == []
+
+
+def test_an_ambiguous_abbreviation_names_its_meanings():
+    assert (
+        "could be --master-addr or --master-port"
+        in run(*OURS, "--master=1", *PLACE, status=2).stderr
+    )
+
+
+def test_the_tag_can_be_torchruns_template():
+    flags = [
+        "--nproc=2",
+        "--tee=3",
+        "--log-line-prefix-template",
+        "${role_name} $rank: ",
+        "--role=r",
+    ]
+    printed = run(*OURS, *flags, "--no-py", "echo", "hello").stdout
+    assert sorted(printed.splitlines()) == ["r 0: hello", "r 1: hello"]
 
 
 @pytest.mark.parametrize(
@@ -119,6 +131,7 @@ def test_redirected_streams_are_only_logged_and_teed_ones_are_shown_too(tmp_path
         ["--signals-to-handle", "SIGWINCH"], ["--nnodes", "0"], ["--nnodes", "3:2"], ["--tee", "4"],
         ["--node-rank", "2", "--nnodes", "2"], ["--standalone", "--nnodes", "2"],
         ["--nproc-per-node", "2", "-n", "3"], ["--max-restarts", "many"],
+        ["--print-completion", "bash"],
     ],
 )  # fmt: skip
 def test_what_cannot_be_honoured_is_named(flags):
