@@ -4,7 +4,7 @@ VENV := .venv
 XLA_VENV := .venv-xla
 GPU_VENV := build/gpu
 OLDEST_PYTHON := $(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
-NEWEST_PYTHON := 3.13
+NEWEST_PYTHON := 3.14
 BIN := $(CURDIR)/$(VENV)/bin
 # .ci/run turns this on.
 WERROR ?= OFF
@@ -38,11 +38,13 @@ test-cpp: $(VENV)/.group-build $(VENV)/.group-test
 test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu
 	$(BIN)/python $(PYTEST) $(PYTEST_ARGS)
 
-# The source distribution and the launcher, without torch. Both interpreters must be installed.
+# The source distribution and the launcher, without torch. The oldest Python must be installed, and
+# micromamba fetches conda-forge's build of the newest.
 test-pythons: test-python$(OLDEST_PYTHON) test-python$(NEWEST_PYTHON)
 
 test-python3.%: build/python3.%/.installed
-	$(<D)/bin/python $(PYTEST) tests/python/test_shipping.py tests/python/launcher $(PYTEST_ARGS)
+	$(<D)/bin/python $(PYTEST) tests/python/test_shipping.py tests/python/launcher \
+		tests/python/template $(PYTEST_ARGS)
 
 # torch_xla needs an older torch, so it has an environment of its own.
 test-xla: $(XLA_VENV)/.installed
@@ -131,12 +133,22 @@ build/sdist/.unpacked: $(VENV)/.group-build $(VENV)/.group-test $(PACKAGE_FILES)
 	tar --extract --file $(@D)/*.tar.gz --strip-components 1 --directory $(@D)
 	touch $@
 
-# Every Python's wheel comes from one unoptimised build tree, so the core is compiled once.
 # PYENV_VERSION lets pyenv's shims find a version that is installed but not selected.
-build/python%/.installed: build/sdist/.unpacked
+build/python%/.created:
 	PYENV_VERSION=$* python$* -m venv --clear $(@D)
+	touch $@
+
+build/python$(NEWEST_PYTHON)/.created:
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(@D) --override-channels \
+		--channel conda-forge python=$(NEWEST_PYTHON) pip
+	touch $@
+
+# Every Python's wheel comes from one unoptimised build tree, so the core is compiled once.
+build/python%/.installed: build/sdist/.unpacked build/python%/.created
+	rm -rf $(@D)/dist
 	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
 	PJRT_INCLUDE_DIR="$(PJRT_INCLUDE)" $(@D)/bin/python -m pip wheel --quiet --no-deps \
 		--wheel-dir $(@D)/dist -C build-dir=build -C cmake.build-type=None $(<D)
+	$(@D)/bin/python -m pip install --quiet --force-reinstall --no-deps $(@D)/dist/*.whl
 	$(@D)/bin/python -m pip install --quiet --group launcher $(@D)/dist/*.whl
 	touch $@

@@ -16,16 +16,16 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          # The last is the default; the others are for the install tests.
+          # The last is the default; the other is for the install tests.
           python-version: |
             3.10
-            3.13
             3.11
+      - uses: mamba-org/setup-micromamba@v2
       - name: Prepare the runner
         run: |
           sudo rm -rf /usr/share/dotnet /usr/local/lib/android # Room for two builds of torch.
           sudo apt-get update
-          sudo apt-get install -y openmpi-bin mpich
+          sudo apt-get install -y openmpi-bin mpich runsc
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0 # For `unshare -rn`.
           sudo sysctl vm.mmap_rnd_bits=28 # For the sanitizers.
       - run: .ci/run
