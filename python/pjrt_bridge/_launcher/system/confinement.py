@@ -1,7 +1,6 @@
 """What a process passes on to its children, apart from its variables and its directory."""
 
 import contextlib
-import errno
 import os
 import resource
 from pathlib import Path
@@ -26,11 +25,9 @@ def walls(pid: int | str = "thread-self") -> tuple[object, ...]:
     root = os.stat(f"/proc/{pid}/root")
     namespaces = []
     for kind in sorted(os.listdir(f"/proc/{pid}/ns")):
-        try:
-            namespaces.append(os.stat(f"/proc/{pid}/ns/{kind}").st_ino)
-        except OSError as error:  # A new one with no process yet, or one that gVisor only names.
-            if error.errno not in (errno.ENOENT, errno.EINVAL):
-                raise
+        with contextlib.suppress(FileNotFoundError):  # A new one, with no process yet.
+            first, second = (os.readlink(f"/proc/{pid}/ns/{kind}") for _ in range(2))
+            namespaces.append(first if first == second else kind)  # gVisor may make up a number.
     return (
         _status_lines(pid, _CREDENTIALS),
         _read(f"/proc/{pid}/attr/current"),
