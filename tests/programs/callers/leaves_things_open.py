@@ -3,7 +3,7 @@
 import atexit
 
 # ruff: noqa: SIM115
-import gzip
+import bz2
 import sys
 import tempfile
 import threading
@@ -16,7 +16,7 @@ left_open = []
 def work(rank):
     sys.stdout.reconfigure(encoding="utf-8")
     left_open.append(tempfile.NamedTemporaryFile("w", suffix=".scratch", dir=HERE))
-    left_open.extend([open(HERE / "plain", "w"), gzip.open(HERE / "zipped", "wt")])
+    left_open.extend([open(HERE / "plain", "w"), bz2.open(HERE / "zipped", "wt")])
     for file in left_open:
         file.write("saved")
     atexit.register(print, "exit handler", end="")
@@ -25,4 +25,4 @@ def work(rank):
 
 if __name__ == "__main__":
     spawn(work)
-    print("", (HERE / "plain").read_text(), gzip.open(HERE / "zipped", "rt").read())
+    print("", (HERE / "plain").read_text(), bz2.open(HERE / "zipped", "rt").read())

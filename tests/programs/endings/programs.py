@@ -50,7 +50,7 @@ def locals_of_a_function_that_raised():
 
 
 def things_left_with_a_library():
-    text = io.TextIOWrapper(gzip.GzipFile("out.gz", "wb", mtime=0))
+    text = io.TextIOWrapper(open("out.txt", "wb"))
     text.write("data")
     preloaded.things += [text, archive("list.zip")]
     preloaded.Holder.archive = archive("class.zip")
@@ -116,6 +116,7 @@ def forks_that_exit_raise_and_return():
 
 def a_last_flush_that_fails():
     Path("before").touch()
+    sys.stdout.reconfigure(write_through=False)
     print("unfinished", end="")
     os.dup2(os.open("/dev/full", os.O_WRONLY), 1)
 
