@@ -17,6 +17,7 @@ TESTS = Path(__file__).parent
 for name in [*os.environ]:
     if re.match(
         "SLURM|PMI|MPI_|PALS_|FLUX_|JSM_|PET_|SM_|CROSS_|JOB_COMPLETION_|"
+        "MEGASCALE_|SKIP_MEGASCALE_|TORCH_TPU_|TORCH_DEVICE_BACKEND_|SRUN_|PBS_|"
         "OMPI_|TORCHELASTIC_|TPU_|GCE_|MASTER_|LOCAL_|PJRT_(?!INC|BRIDGE_SYSROOT)|RANK$|WORLD_",
         name,
     ):

@@ -18,14 +18,7 @@ std::optional<std::string> CountText(py::handle count) {
                          : std::optional(FromText(py::str(count).attr("strip")(), "a count"));
 }
 
-py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handle devices,
-                      py::handle nprocs, py::handle devices_per_process, py::handle env) {
-  internal::LaunchRequest request{kind, FromText(accelerator, "accelerator"), DevicesText(devices),
-                                  CountText(nprocs), CountText(devices_per_process)};
-  Host host = PythonHost().With(ToEnvironmentChanges(env));
-  Placement outer = Unwrap(CurrentPlacement());
-  internal::LaunchPlan plan =
-      Unwrap(WithoutGil([&] { return internal::PrepareLaunch(request, outer, host); }));
+py::object PlanToPython(const internal::LaunchPlan& plan) {
   py::list workers, warnings;
   for (const EnvironmentChanges& changes : plan.worker_environments)
     workers.append(ToDict(changes));
@@ -34,6 +27,16 @@ py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handl
                                   plan.first_process_index, plan.host_index, plan.host_count,
                                   ToDict(plan.import_environment), ToDict(plan.shared_environment),
                                   workers, plan.unsafe_imports, warnings);
+}
+
+py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handle devices,
+                      py::handle nprocs, py::handle devices_per_process, py::handle env) {
+  internal::LaunchRequest request{kind, FromText(accelerator, "accelerator"), DevicesText(devices),
+                                  CountText(nprocs), CountText(devices_per_process)};
+  Host host = PythonHost().With(ToEnvironmentChanges(env));
+  Placement outer = Unwrap(CurrentPlacement());
+  return PlanToPython(
+      Unwrap(WithoutGil([&] { return internal::PrepareLaunch(request, outer, host); })));
 }
 
 py::list Holders(const std::string& name) {
@@ -77,6 +80,16 @@ void BindLauncher(py::module_& module) {
   module.def("_own_devices", [] {
     internal::ProcessShare share = OwnShare();
     return py::make_tuple(share.accelerator, share.devices, ToDict(share.environment));
+  });
+  module.def("_plan_in_place", [] {
+    Host host = PythonHost();
+    Placement outer = Unwrap(CurrentPlacement());
+    return PlanToPython(Unwrap(WithoutGil(
+        [&] { return internal::PlanInPlace(outer, host, AcceleratorRegistry::Global()); })));
+  });
+  module.def("_unsafe_imports", [] {
+    Host host = PythonHost();
+    return WithoutGil([&] { return internal::UnsafeImports(host, AcceleratorRegistry::Global()); });
   });
   module.def("_joins", [] { return !internal::OwnsHost(Unwrap(CurrentPlacement())); });
   module.def("_hosts_are_guessed", [] {

@@ -9,6 +9,7 @@
 #include "job/outer_launcher.h"
 #include "job/rendezvous.h"
 #include "job/task_share.h"
+#include "job/torch_tpu.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -32,7 +33,8 @@ EnvironmentChanges RankVariables(int process_index, int local_process_index) {
 }
 
 // The part of a plan that the accelerator decides.
-LaunchPlan PlanFrom(const Selection& selection, const Choice& choice, WorkerLayout& layout) {
+LaunchPlan PlanFrom(const Selection& selection, const Choice& choice, WorkerLayout& layout,
+                    const Host& host) {
   LaunchPlan plan;
   plan.selection = selection;
   plan.warnings = std::move(layout.warnings);
@@ -40,6 +42,7 @@ LaunchPlan PlanFrom(const Selection& selection, const Choice& choice, WorkerLayo
   plan.shared_environment = std::move(layout.shared_environment);
   std::string type = Upper(selection.accelerator);
   plan.import_environment["PJRT_DEVICE"] = type;
+  plan.import_environment.merge(WithoutTorchTpu(choice, host));
   plan.shared_environment[kDetectedDevice] = choice.detected ? std::optional(type) : std::nullopt;
   for (WorkerLayout::Worker& worker : layout.workers) {
     worker.environment[kWorkerShare] = Join(worker.devices);
@@ -101,7 +104,7 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOut(selection, choice, outer, host));
-  LaunchPlan plan = PlanFrom(selection, choice, layout);
+  LaunchPlan plan = PlanFrom(selection, choice, layout, host);
 
   bool by_hardware = outer.host_count == 1 && layout.hosts.size() > 1;
   Placement job;
@@ -136,12 +139,9 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
     for (auto& warning : WarningsOfPeers(host, plan.host_count)) plan.warnings.push_back(warning);
   }
   WarnOfAssumedCount(request, choice, host, plan);
+  CheckRanksForTorchTpu(host, plan);
   NameDriverNodes(choice, registry, plan);
-  for (const std::string& name : registry.Names()) {
-    for (std::string& module : (*registry.Find(name))->UnsafeImports(host)) {
-      plan.unsafe_imports.push_back(std::move(module));
-    }
-  }
+  plan.unsafe_imports = UnsafeImports(host.With(plan.import_environment), registry);
   return plan;
 }
 
@@ -175,6 +175,7 @@ StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Plac
   Overwrite(plan.shared_environment, JobVariables(outer));
   Overwrite(plan.worker_environments[0],
             RankVariables(outer.process_index, outer.local_process_index));
+  CheckRanksForTorchTpu(host, plan);
   return plan;
 }
 
@@ -194,6 +195,16 @@ StatusOr<TaskShare> GivenShare(const Accelerator& accelerator, const Placement& 
 }
 
 }  // namespace
+
+std::vector<std::string> UnsafeImports(const Host& host, const AcceleratorRegistry& registry) {
+  std::vector<std::string> packages;
+  for (const std::string& name : registry.Names()) {
+    for (std::string& package : (*registry.Find(name))->UnsafeImports(host)) {
+      packages.push_back(std::move(package));
+    }
+  }
+  return packages;
+}
 
 bool OwnsHost(const Placement& outer) {
   return LauncherOf(outer).allows_fan_out() && outer.local_process_count == 1 &&
@@ -225,7 +236,7 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
   Selection selection{choice.accelerator->name(), {}, 1, per_process};
   if (given) {
     selection.devices = *given;
-    layout.workers = {{{}, *given}};
+    layout.workers = {{share.environment, *given}};
     if (chosen && !names_own && request.devices.indices != Iota(on_host)) {
       layout.warnings.push_back("devices is ignored, since the launcher chose this process's.");
     }
@@ -237,7 +248,7 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
     PJRT_BRIDGE_ASSIGN_OR_RETURN(layout, LayOut(selection, choice, outer, host));
     layout.workers = Pick(layout.workers, {outer.local_process_index});
   }
-  LaunchPlan plan = PlanFrom(selection, choice, layout);
+  LaunchPlan plan = PlanFrom(selection, choice, layout, host);
   plan.warnings.insert(plan.warnings.end(), share.warnings.begin(), share.warnings.end());
   if (share.idle_warning && !chosen) plan.warnings.push_back(*share.idle_warning);
   plan.joins = true;
@@ -245,6 +256,14 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
   plan.host_index = outer.host_index;
   plan.host_count = outer.host_count;
   return plan;
+}
+
+StatusOr<LaunchPlan> PlanInPlace(const Placement& outer, const Host& host,
+                                 const AcceleratorRegistry& registry) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Choice choice, Choose({}, host, registry));
+  // A process on its own gets no rank, which would make it look launched.
+  return outer.launched() ? PlanJoin({}, choice, outer, host, registry)
+                          : PlanShare({}, choice, outer, host, registry);
 }
 
 StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,

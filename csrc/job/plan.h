@@ -27,6 +27,14 @@ StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
                                 const Placement& outer, const Host& host,
                                 const AcceleratorRegistry& registry);
 
+// A join, even for a process that is alone or could fan out.
+PJRT_BRIDGE_API StatusOr<LaunchPlan> PlanInPlace(const Placement& outer, const Host& host,
+                                                 const AcceleratorRegistry& registry);
+
+// The Python packages that a template with the host's variables must not import.
+PJRT_BRIDGE_API std::vector<std::string> UnsafeImports(const Host& host,
+                                                       const AcceleratorRegistry& registry);
+
 // Whether `outer` started exactly one task on each host, which may then use the whole host.
 PJRT_BRIDGE_API bool OwnsHost(const Placement& outer);
 

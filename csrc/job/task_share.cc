@@ -68,8 +68,12 @@ StatusOr<TaskShare> ShareOfTask(const Accelerator& accelerator, const Placement&
   TaskTraits traits = accelerator.UnderTasks(host);
   if (traits.is_gpu && per_process == 1) return ShareOfGpus(found, traits, outer, host);
   if (found.device_count != per_process) return share;
+  bool lacks_layout = !traits.if_isolated.empty();
+  // A host's only task misses no other's devices, so it can be laid out as usual.
+  if (lacks_layout && outer.local_process_count == 1) return share;
   share.devices = Iota(per_process);
-  if (outer.local_process_count > 1 && !traits.if_isolated.empty()) {
+  share.environment = std::move(traits.own_environment);
+  if (lacks_layout) {
     share.warnings.push_back(
         Isolated(outer, Counted(per_process, accelerator.name() + " device"), traits));
   }

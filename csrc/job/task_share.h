@@ -11,6 +11,7 @@ struct TaskShare {
   std::optional<std::vector<int>> devices;
   std::vector<std::string> warnings;
   std::optional<std::string> idle_warning;  // For a caller who did not choose the devices.
+  EnvironmentChanges environment = {};      // Goes with `devices`.
 };
 
 // What a task of another launcher can make of the devices that it sees, needing `per_process`.

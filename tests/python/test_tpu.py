@@ -146,11 +146,11 @@ def test_workers_run_a_replica_per_device(host, setenv, generation):
             pb.process_index(),
             chip,
             pb.device().id,
-            "TPU_VISIBLE_DEVICES" in os.environ,
+            os.environ["TPU_VISIBLE_DEVICES"] == chip,
         )
 
     assert pb.spawn(report) == [
-        (8, n // share, str(n // share), n % share, False) for n in range(8)
+        (8, n // share, str(n // share), n % share, True) for n in range(8)
     ]
 
 

@@ -10,7 +10,7 @@ namespace {
 constexpr char kPaths[] = "TPU_VISIBLE_DEVICE_PATHS";
 constexpr char kChips[] = "TPU_VISIBLE_CHIPS";
 // libtpu obeys the first of these that is not empty.
-constexpr const char* kVariables[] = {kPaths, kChips, "TPU_VISIBLE_DEVICES"};
+constexpr const char* kVariables[] = {kPaths, kChips, kVisibleDevices};
 
 struct Mask {
   std::string variable;
@@ -140,7 +140,7 @@ EnvironmentChanges MaskFor(const std::vector<TpuUnit>& units) {
     if (!Contains(indices, index)) indices.push_back(index);
   }
   EnvironmentChanges changes = NoMask();
-  changes[kChips] = Join(indices);
+  changes[kChips] = changes[kVisibleDevices] = Join(indices);
   return changes;
 }
 

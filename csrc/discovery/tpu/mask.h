@@ -6,6 +6,9 @@
 // them.
 namespace pjrt_bridge::internal {
 
+// The only mask that TorchTPU obeys, if it names one device. Otherwise it takes the local rank's.
+inline constexpr char kVisibleDevices[] = "TPU_VISIBLE_DEVICES";
+
 // Whether the mask is -1, which asks for no TPU. An empty mask is no mask to libtpu.
 bool MaskHidesAll(const Host& host);
 

@@ -2,6 +2,7 @@
 
 #include "base/lists.h"
 #include "discovery/tpu/mask.h"
+#include "discovery/tpu/torch_tpu.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -123,7 +124,7 @@ StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& se
     // they go by rank, since each host must know the others' ports without knowing their masks.
     ports.push_back(kFirstPort + (slice.hosts.size() == 1 ? units[0].position : local));
     EnvironmentChanges environment = MaskFor(units);
-    environment["CLOUD_TPU_TASK_ID"] = StrCat(slice.host_index * selection.process_count + local);
+    environment[kTaskId] = StrCat(slice.host_index * selection.process_count + local);
     environment["TPU_PROCESS_PORT"] = StrCat(ports.back());
     layout.workers.push_back({environment, Iota(selection.devices_per_process)});
   }
@@ -143,6 +144,10 @@ StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& se
       {"TPU_PROCESS_BOUNDS", process_bounds},        {"TPU_HOST_BOUNDS", process_bounds},
       {"TPU_CHIPS_PER_PROCESS_BOUNDS", chip_bounds}, {"TPU_CHIPS_PER_HOST_BOUNDS", chip_bounds},
       {"TPU_PROCESS_ADDRESSES", Join(addresses)},    {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"}};
+  // Without these TorchTPU fails, as it should: it would use one device of a process's several.
+  layout.shared_environment.merge(selection.devices_per_process == 1
+                                      ? TorchTpuMesh(process_bounds, Join(addresses))
+                                      : TorchTpuMesh(std::nullopt, std::nullopt));
   if (slice.hosts.size() == 1) layout.shared_environment.merge(NoTorus());
   return layout;
 }

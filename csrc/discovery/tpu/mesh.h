@@ -5,6 +5,9 @@
 // How processes divide a grid of chips, and the variables that tell libtpu so.
 namespace pjrt_bridge::internal {
 
+// A process's place among its slice's.
+inline constexpr char kTaskId[] = "CLOUD_TPU_TASK_ID";
+
 // Refuses a subset that libtpu cannot form, listing those that it can.
 Status CheckTpuSubset(const TpuInventory& tpus, const Selection& selection);
 

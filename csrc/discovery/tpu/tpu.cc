@@ -2,6 +2,7 @@
 #include "discovery/built_in.h"
 #include "discovery/tpu/mask.h"
 #include "discovery/tpu/mesh.h"
+#include "discovery/tpu/torch_tpu.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -31,6 +32,19 @@ std::optional<EnvironmentChanges> MaskInKnownMesh(const Host& host, const TpuInv
   return std::nullopt;
 }
 
+// The one device that a launcher left to a task, and the mesh if it set that too.
+EnvironmentChanges ShareInTorchTpusWords(const Host& host) {
+  std::vector<TpuUnit> visible = FindTpus(host).visible;
+  if (visible.size() != 1) return {};
+  EnvironmentChanges changes = {{kVisibleDevices, StrCat(visible[0].index)}};
+  std::string bounds = Join(SplitList(BoundsInForce(host, kProcessBoundsNames)));
+  std::string addresses = Join(SplitList(host.Variable("TPU_PROCESS_ADDRESSES").value_or("")));
+  if (host.Variable("TPU_PROCESS_PORT") && !bounds.empty() && !addresses.empty()) {
+    changes.merge(TorchTpuMesh(bounds, addresses));
+  }
+  return changes;
+}
+
 class Tpu : public Accelerator {
  public:
   std::string name() const override { return "tpu"; }
@@ -53,10 +67,11 @@ class Tpu : public Accelerator {
         {"TPU_LIBRARY_PATH"}, {"libtpu/libtpu.so"}, "pip install \"pjrt-bridge[tpu]\""};
   }
 
-  AcceleratorProfile Profile(const Host&) const override {
+  AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
-    profile.variables = {"TPU_VISIBLE_CHIPS", "TPU_VISIBLE_DEVICES", "TPU_VISIBLE_DEVICE_PATHS",
+    profile.variables = {"TPU_VISIBLE_CHIPS", kVisibleDevices, "TPU_VISIBLE_DEVICE_PATHS",
                          "TPU_ACCELERATOR_TYPE", kSkipMetadata};
+    ProfileTorchTpu(host, FindTpus(host), profile);
     return profile;
   }
 
@@ -83,10 +98,14 @@ class Tpu : public Accelerator {
 
   // libtpu takes its chips from the environment alone.
   TaskTraits UnderTasks(const Host& host) const override {
-    if (host.Variable("TPU_PROCESS_PORT")) return {};
-    return {false,
-            "TPU_PROCESS_PORT is not set either, so libtpu will take each task for the whole "
-            "world. Leave all the chips visible to every task."};
+    TaskTraits traits;
+    traits.own_environment = ShareInTorchTpusWords(host);
+    if (!host.Variable("TPU_PROCESS_PORT")) {
+      traits.if_isolated =
+          "TPU_PROCESS_PORT is not set either, so libtpu will take each task for the whole "
+          "world. Leave all the chips visible to every task.";
+    }
+    return traits;
   }
 
   StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const override {
@@ -115,10 +134,13 @@ class Tpu : public Accelerator {
     return nodes;
   }
 
-  // Where it finds chips, importing torch_xla asks cloud metadata, with no timeout.
   std::vector<std::string> UnsafeImports(const Host& host) const override {
-    if (host.Variable(kSkipMetadata) || FindTpus(host).chips.empty()) return {};
-    return {"torch_xla"};
+    std::vector<std::string> packages = TorchTpuImports(host);
+    // Where it finds chips, importing torch_xla asks cloud metadata, with no timeout.
+    if (!host.Variable(kSkipMetadata) && !FindTpus(host).chips.empty()) {
+      packages.push_back("torch_xla");
+    }
+    return packages;
   }
 };
 

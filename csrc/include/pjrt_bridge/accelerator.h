@@ -113,6 +113,8 @@ struct TaskTraits {
   bool is_gpu = false;
   // What goes wrong if a task cannot see the other tasks' devices, and what to do. May be empty.
   std::string if_isolated;
+  // For a task that sees only its own share: what else its frameworks need in order to find it.
+  EnvironmentChanges own_environment = {};
 };
 
 // One kind of hardware. Only name() and Probe() must be overridden.

@@ -14,7 +14,7 @@ import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.torch.job_store import TorchStore
 from pjrt_bridge._launcher.caller.planning import warn
-from pjrt_bridge.integrations import _rendezvous
+from pjrt_bridge.integrations import _rendezvous, _torch_tpu
 
 __all__ = ["TorchStore", "process_group"]
 
@@ -60,8 +60,8 @@ def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
     if not profile.torch_device:
         raise pb.FailedPreconditionError(
             f"torch cannot compute on {accelerator} devices by itself.",
-            "On TPU use pjrt_bridge.integrations.torch_xla. For the CPU, launch with "
-            'accelerator="cpu" or set PJRT_DEVICE=CPU.',
+            'On TPU install "pjrt-bridge[torch-tpu]", or use pjrt_bridge.integrations.torch_xla. '
+            'For the CPU, launch with accelerator="cpu" or set PJRT_DEVICE=CPU.',
         )
     if place.devices_per_process > 1:
         raise pb.FailedPreconditionError(
@@ -72,10 +72,13 @@ def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
     if profile.torch_device == "cpu":
         return torch.device("cpu"), profile.torch_backend
     if unused and place.source != "none":
+        kind = "TPUs" if accelerator == "tpu" else "GPUs"
         warn(
-            f"This task uses 1 of its host's {1 + len(unused)} GPUs, and the others are idle. To "
+            f"This task uses 1 of its host's {1 + len(unused)} {kind}, and the others are idle. To "
             "use them all, start it with `pjrt-bridge run`, or call pjrt_bridge.spawn."
         )
+    if profile.torch_device == "tpu":
+        return _torch_tpu.take_device(), profile.torch_backend
     if getattr(torch.version, profile.torch_runtime) is None:
         raise pb.FailedPreconditionError(
             f"This job runs on {accelerator} devices, but torch {torch.__version__} is not built "

@@ -21,6 +21,7 @@ from typing import Any
 
 import torch.multiprocessing
 
+from pjrt_bridge import native
 from pjrt_bridge._errors import system_errors
 from pjrt_bridge._launcher.caller import spawn as launching
 from pjrt_bridge._launcher.caller.attempts import Attempts
@@ -75,7 +76,9 @@ def start_processes(
     with system_errors("start the processes"):
         processes = [_Process(name, daemon) for name, _ in children.members]
     child = _Child(fn, nprocs, start_method)
-    assignment = launching.assign(child, args, plain_plan(nprocs), Settings(), children)
+    plan = plain_plan(nprocs)
+    plan.unsafe_imports.extend(native._unsafe_imports())
+    assignment = launching.assign(child, args, plan, Settings(), children)
     assignment.on_exit = lambda index, exit_code: processes[index].note_exit(exit_code)
     attempts = Attempts(assignment)
     launch = Launch[None](attempts, daemon)
