@@ -1,6 +1,9 @@
 """What the installed packages say about a plugin, read without importing any of them."""
 
 import importlib.metadata
+import itertools
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -18,13 +21,29 @@ def owner_of(plugin: str) -> tuple[str, str] | None:
 
 
 def conflict(name: str, version: str) -> tuple[str, str] | None:
-    """A problem and its remedy, if the installed torch_xla is built for another version."""
-    for torch_xla in importlib.metadata.distributions(name="torch_xla"):
-        for requirement in torch_xla.requires or ():
-            package, _, pinned = requirement.partition(";")[0].replace(" ", "").partition("==")
-            if package.rstrip("(") == name and (pinned := pinned.rstrip(")")) not in ("", version):
-                return (
-                    f"torch_xla {torch_xla.version} is built for {name} {pinned}, not {version}.",
-                    f"Run `pip install {name}=={pinned}`.",
-                )
+    """A problem and its remedy, if torch_xla or TorchTPU is built for another version."""
+    for framework, installed, relation, wanted in _requirements_on(name):
+        if relation == "==" and version != wanted:
+            return (
+                f"{framework} {installed} is built for {name} {wanted}, not {version}.",
+                f"Run `pip install {name}=={wanted}`.",
+            )
+        if relation == ">=" and _release(version) < _release(wanted):
+            return (
+                f"{framework} {installed} needs {name} {wanted} or later, not {version}.",
+                f"Run `pip install --upgrade {name}`.",
+            )
     return None
+
+
+def _requirements_on(name: str) -> Iterator[tuple[str, str, str, str]]:
+    """Each as the framework's name and version, then a relation and the version that it names."""
+    pattern = re.compile(rf"{re.escape(name)}\s*\(?\s*(==|>=)\s*([\w.+]+)")
+    for framework in ("torch_xla", "torch_tpu"):
+        for package in importlib.metadata.distributions(name=framework):
+            for found in filter(None, map(pattern.match, package.requires or ())):
+                yield framework, package.version, found[1], found[2]
+
+
+def _release(version: str) -> list[int]:
+    return [int(part) for part in itertools.takewhile(str.isdigit, version.split("."))]
