@@ -35,7 +35,7 @@ test-cpp: $(VENV)/.group-build $(VENV)/.group-test
 	$(call cpp_tests,asan,address$(comma)undefined)
 	$(call cpp_tests,tsan,thread,-R 'concurrency|exchange')
 
-test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu
+test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu build/torch-tpu/.installed
 	$(BIN)/python $(PYTEST) $(PYTEST_ARGS)
 
 # The source distribution and the launcher, without torch. The oldest Python must be installed, and
@@ -107,6 +107,12 @@ $(VENV)/.group-%: pyproject.toml $(VENV)/.created
 $(VENV)/.group-libtpu: pyproject.toml $(VENV)/.created
 	$(BIN)/python -m pip install --quiet --group libtpu \
 		|| echo "WARNING: libtpu could not be installed, so it will not judge our TPU code."
+	touch $@
+
+# With TorchTPU on the path every `import torch` loads it, so only its own tests put it there.
+build/torch-tpu/.installed: pyproject.toml $(VENV)/.created
+	rm -rf $(@D)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(@D) --group torch-tpu
 	touch $@
 
 build/.wheel: $(VENV)/.group-build $(PACKAGE_FILES)
