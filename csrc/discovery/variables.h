@@ -17,6 +17,9 @@ inline constexpr char kDriverNodes[] = "PJRT_BRIDGE_DRIVER_NODES";
 inline constexpr char kJobName[] = "PJRT_BRIDGE_JOB";
 // Across hosts: which of its caller's launches this is. See Card in job/exchange/meeting.h.
 inline constexpr char kLaunchIdentity[] = "PJRT_BRIDGE_LAUNCH_ID";
+// In a job of several slices: their shape, which all must share, a space, and this one's first
+// host.
+inline constexpr char kSliceShape[] = "PJRT_BRIDGE_SLICE";
 // A directory private to the launch on this host.
 inline constexpr char kLaunchDirectory[] = "PJRT_BRIDGE_LAUNCH_DIR";
 

@@ -51,8 +51,11 @@ LaunchPlan PlanFrom(const Selection& selection, const Choice& choice, WorkerLayo
   return plan;
 }
 
+int WiredHosts(const WorkerLayout& layout) { return layout.hosts.size() * layout.slice_count; }
+
+// Without `fans_out`, the outer launcher's tasks are all the processes that there will be.
 StatusOr<WorkerLayout> LayOut(const Selection& selection, const Choice& choice,
-                              const Placement& outer, const Host& host) {
+                              const Placement& outer, bool fans_out, const Host& host) {
   PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout,
                                choice.accelerator->LayOutWorkers(host, selection));
   if (int(layout.workers.size()) != selection.process_count) {
@@ -60,12 +63,17 @@ StatusOr<WorkerLayout> LayOut(const Selection& selection, const Choice& choice,
                                        layout.workers.size(), " of ", selection.process_count,
                                        " workers."));
   }
-  int wired = layout.hosts.size();
-  if (outer.host_count > 1 && wired > 0 && wired != outer.host_count) {
+  int wired = WiredHosts(layout);
+  bool multislice = layout.slice_count > 1;
+  bool must_span_them = outer.host_count > 1 || (multislice && !fans_out);
+  if (must_span_them && wired > 0 && wired != outer.host_count) {
     return InvalidArgumentError(
-        StrCat("This job spans ", outer.host_count, " hosts, but the selected ",
-               selection.accelerator, " devices are wired across ", Counted(wired, "host"), "."),
-        "Use all the devices of every host of one slice.");
+        StrCat("This job spans ", Counted(outer.host_count, "host"), ", but the selected ",
+               selection.accelerator, " devices are wired across ", Counted(wired, "host"),
+               multislice ? StrCat(" in ", layout.slice_count, " slices.") : "."),
+        multislice ? "Start one job on every host of every slice, or run `pjrt-bridge run` on each "
+                     "with no other launcher."
+                   : "Use all the devices of every host of one slice.");
   }
   return layout;
 }
@@ -103,13 +111,15 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
     request.process_count = launcher.WorkersPerHost(host);
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Selection selection, Select(request, choice, host, registry));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOut(selection, choice, outer, host));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout,
+                               LayOut(selection, choice, outer, /*fans_out=*/true, host));
   LaunchPlan plan = PlanFrom(selection, choice, layout, host);
 
-  bool by_hardware = outer.host_count == 1 && layout.hosts.size() > 1;
+  bool by_hardware = outer.host_count == 1 && WiredHosts(layout) > 1;
+  int wired_index = layout.slice_index * layout.hosts.size() + layout.host_index;
   Placement job;
-  job.host_count = plan.host_count = by_hardware ? layout.hosts.size() : outer.host_count;
-  job.host_index = plan.host_index = by_hardware ? layout.host_index : outer.process_index;
+  job.host_count = plan.host_count = by_hardware ? WiredHosts(layout) : outer.host_count;
+  job.host_index = plan.host_index = by_hardware ? wired_index : outer.process_index;
   job.local_process_count = selection.process_count;
   job.process_count = job.host_count * selection.process_count;
   plan.first_process_index = job.host_index * selection.process_count;
@@ -129,8 +139,9 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
     shared["OMP_NUM_THREADS"] = StrCat(std::max(1, UsableCores(host) / selection.process_count));
   }
   if (job.host_count > 1) {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rendezvous,
-                                 SharedRendezvous(host, outer, by_hardware ? layout.hosts[0] : ""));
+    std::string first_host;
+    if (by_hardware) first_host = layout.slice_count > 1 ? layout.first_host : layout.hosts[0];
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rendezvous, SharedRendezvous(host, outer, first_host));
     Overwrite(shared, rendezvous);
   } else {
     shared["TORCHELASTIC_USE_AGENT_STORE"] = std::nullopt;  // No agent serves the port we pick.
@@ -245,7 +256,8 @@ StatusOr<LaunchPlan> PlanShare(Request request, const Choice& choice, const Plac
     request.process_count = outer.local_process_count;
     request.devices_per_process = per_process;
     PJRT_BRIDGE_ASSIGN_OR_RETURN(selection, Select(request, choice, host, registry));
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(layout, LayOut(selection, choice, outer, host));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(layout,
+                                 LayOut(selection, choice, outer, /*fans_out=*/false, host));
     layout.workers = Pick(layout.workers, {outer.local_process_index});
   }
   LaunchPlan plan = PlanFrom(selection, choice, layout, host);

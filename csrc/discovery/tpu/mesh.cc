@@ -2,12 +2,11 @@
 
 #include "base/lists.h"
 #include "discovery/tpu/mask.h"
+#include "discovery/tpu/multislice.h"
 #include "discovery/tpu/torch_tpu.h"
 
 namespace pjrt_bridge::internal {
 namespace {
-
-constexpr int kFirstPort = 8476;
 
 // A block of units: a grid of chips, and how many units of each.
 struct Block {
@@ -96,7 +95,9 @@ StatusOr<WorkerLayout> LayOutSubset(const TpuInventory& tpus, const Selection& s
     alone.warnings.push_back(StrCat("TPU chips ", Join(units, ", "), " may not be wired to each ",
                                     "other. Neighbours such as 0, 1 or 2, 3 are."));
   }
-  return LayOutSlice(tpus, selection, alone);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOutSlice(tpus, selection, alone));
+  layout.shared_environment.merge(WithoutOtherSlices());
+  return layout;
 }
 
 StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& selection,
@@ -122,7 +123,7 @@ StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& se
     std::vector<TpuUnit> units = tpus.UnitsOf(selection.Share(local));
     // On one host ports go by chip, so that launches on different chips do not collide. In a slice
     // they go by rank, since each host must know the others' ports without knowing their masks.
-    ports.push_back(kFirstPort + (slice.hosts.size() == 1 ? units[0].position : local));
+    ports.push_back(kFirstMeshPort + (slice.hosts.size() == 1 ? units[0].position : local));
     EnvironmentChanges environment = MaskFor(units);
     environment[kTaskId] = StrCat(slice.host_index * selection.process_count + local);
     environment["TPU_PROCESS_PORT"] = StrCat(ports.back());

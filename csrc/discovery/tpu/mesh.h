@@ -5,6 +5,7 @@
 // How processes divide a grid of chips, and the variables that tell libtpu so.
 namespace pjrt_bridge::internal {
 
+inline constexpr int kFirstMeshPort = 8476;
 // A process's place among its slice's.
 inline constexpr char kTaskId[] = "CLOUD_TPU_TASK_ID";
 

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/published.h"
+#include "discovery/tpu/multislice.h"
 #include "discovery/tpu/slice.h"
 
 namespace pjrt_bridge::internal {
@@ -75,7 +76,7 @@ StatusOr<EnvironmentChanges> Ask(const std::string& address, Clock::time_point d
     std::string value = Trim(FieldOf(*tpu_env, key), "'\"");
     if (!value.empty()) variables[StrCat("TPU_", key)] = value;
   }
-  variables[kSliceCount] = Trim(FieldOf(*tpu_env, kSliceCount), "'\"");
+  for (const char* key : kMultisliceVariables) variables[key] = Trim(FieldOf(*tpu_env, key), "'\"");
   // These describe one process per host.
   for (auto [key, variable] : {std::pair("TPU_PROCESS_BOUNDS", "TPU_HOST_BOUNDS"),
                                {"TPU_CHIPS_PER_PROCESS_BOUNDS", "TPU_CHIPS_PER_HOST_BOUNDS"}}) {

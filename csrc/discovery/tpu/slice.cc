@@ -1,5 +1,7 @@
 #include "discovery/tpu/slice.h"
 
+#include "discovery/tpu/multislice.h"
+
 namespace pjrt_bridge::internal {
 namespace {
 
@@ -12,10 +14,7 @@ std::vector<std::string> Hostnames(const Host& host) {
   for (std::string& name : names) {
     size_t colon = name.find(':');
     if (colon != name.npos && IsDigits(name.substr(colon + 1))) name.resize(colon);
-    if (name.empty() ||
-        name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") != name.npos) {
-      return {};
-    }
+    if (!IsHostName(name)) return {};
   }
   return names;
 }
@@ -78,6 +77,7 @@ StatusOr<TpuSlice> SliceFromVariables(const Host& host, const TpuInventory& tpus
   if (hosts.size() <= 1) {
     std::optional<Bounds> stated = BoundsIn(host, "TPU_HOST_BOUNDS");
     int64_t expected = stated ? stated->size() : HostsOfType(host, chips);
+    if (!hosts.empty()) slice.name = hosts[0];
     if (expected <= 1) return slice;
     return InvalidArgumentError(
         StrCat(stated ? "TPU_HOST_BOUNDS" : "TPU_ACCELERATOR_TYPE", " describes ", expected,
@@ -86,6 +86,7 @@ StatusOr<TpuSlice> SliceFromVariables(const Host& host, const TpuInventory& tpus
                ", or set TPU_HOST_BOUNDS=1,1,1 to use this one alone."));
   }
 
+  slice.name = hosts[0];
   slice.hosts = std::move(hosts);
   std::string id = host.Variable("TPU_WORKER_ID").value_or("");
   slice.host_index = ParseInteger(id).value_or(-1);
@@ -112,14 +113,9 @@ std::optional<std::string> MetadataAddress(const Host& host, const TpuInventory&
 
 }  // namespace
 
-Status CheckOneSlice(const Host& host) {
-  std::string count = host.Variable(kSliceCount).value_or("1");
-  if (ParseInteger(count).value_or(2) <= 1) return OkStatus();
-  return FailedPreconditionError(
-      StrCat(kSliceCount, "=", Quoted(count),
-             " marks a multislice job, and pjrt-bridge can lay out only one TPU slice."),
-      StrCat("To run each slice as a job of its own, set ", kSliceCount,
-             "=1 and unset the other MEGASCALE_ variables."));
+bool IsHostName(const std::string& text) {
+  return !text.empty() &&
+         text.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789.-_") == text.npos;
 }
 
 StatusOr<TpuSlice> FindSlice(const Host& host, const TpuInventory& tpus) {
@@ -129,12 +125,12 @@ StatusOr<TpuSlice> FindSlice(const Host& host, const TpuInventory& tpus) {
   StatusOr<EnvironmentChanges> metadata = QuerySliceMetadata(*address);
   if (metadata.ok()) {
     // What the user set of these overrides the machine's own.
-    for (const char* variable : {"TPU_CHIPS_PER_HOST_BOUNDS", kSliceCount}) {
-      if (host.Variable(variable)) metadata->erase(variable);
+    if (host.Variable("TPU_CHIPS_PER_HOST_BOUNDS")) metadata->erase("TPU_CHIPS_PER_HOST_BOUNDS");
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(TpuSlice slice, SliceFromVariables(host.With(*metadata), tpus));
+    for (const char* variable : kMultisliceVariables) {
+      if (!host.Variable(variable)) slice.multislice[variable] = (*metadata)[variable];
     }
-    Host told = host.With(*metadata);
-    PJRT_BRIDGE_RETURN_IF_ERROR(CheckOneSlice(told));
-    return SliceFromVariables(told, tpus);
+    return slice;
   }
   if (metadata.status().code() != StatusCode::kNotFound) return metadata.status();
   PJRT_BRIDGE_ASSIGN_OR_RETURN(TpuSlice slice, SliceFromVariables(host, tpus));

@@ -6,19 +6,21 @@
 namespace pjrt_bridge::internal {
 
 inline constexpr char kSkipMetadata[] = "TPU_SKIP_MDS_QUERY";
-inline constexpr char kSliceCount[] = "MEGASCALE_NUM_SLICES";
 
 // The hosts whose chips are wired together.
 struct TpuSlice {
   std::vector<std::string> hosts = {"localhost"};
+  std::string name = "localhost";  // Its first host, as other slices know it.
   int host_index = 0;
   Bounds host_bounds;
   Bounds chips_per_host;
   std::vector<std::string> warnings;
+  // What cloud metadata says of other slices, where the environment does not.
+  EnvironmentChanges multislice;
 };
 
-// Refuses a job of several slices, each of which a launch would take for the whole world.
-Status CheckOneSlice(const Host& host);
+// Whether lower-case text could be a host's name or IPv4 address.
+bool IsHostName(const std::string& text);
 
 // From the variables if they tell, else from cloud metadata. The host must have 1, 2, 4 or 8 chips.
 StatusOr<TpuSlice> FindSlice(const Host& host, const TpuInventory& tpus);

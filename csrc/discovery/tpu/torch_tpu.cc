@@ -39,6 +39,8 @@ bool IsOnlyTorchBackend(const Host& host) {
   return true;
 }
 
+bool TorchTpuIgnoresMegascalePort(const Host& host) { return TorchTpuVersion(host) == "0.2.0"; }
+
 std::vector<std::string> TorchTpuImports(const Host& host) {
   if (!TorchTpuVersion(host)) return {};
   if (host.RawVariable(kTorchAutoload).value_or("1") != "1") return {"torch_tpu"};

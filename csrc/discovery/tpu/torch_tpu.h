@@ -16,6 +16,9 @@ std::optional<std::string> TorchTpuVersion(const Host& host);
 // Whether it is the only device backend that torch would import.
 bool IsOnlyTorchBackend(const Host& host);
 
+// Whether it gives a host's processes MegaScale ports from 8080 up, whatever the variables say.
+bool TorchTpuIgnoresMegascalePort(const Host& host);
+
 // The Python packages whose import would load libtpu through it.
 std::vector<std::string> TorchTpuImports(const Host& host);
 

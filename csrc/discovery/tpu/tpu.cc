@@ -2,6 +2,7 @@
 #include "discovery/built_in.h"
 #include "discovery/tpu/mask.h"
 #include "discovery/tpu/mesh.h"
+#include "discovery/tpu/multislice.h"
 #include "discovery/tpu/torch_tpu.h"
 
 namespace pjrt_bridge::internal {
@@ -69,8 +70,14 @@ class Tpu : public Accelerator {
 
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
-    profile.variables = {"TPU_VISIBLE_CHIPS", kVisibleDevices, "TPU_VISIBLE_DEVICE_PATHS",
-                         "TPU_ACCELERATOR_TYPE", kSkipMetadata};
+    profile.variables = {"TPU_VISIBLE_CHIPS",
+                         kVisibleDevices,
+                         "TPU_VISIBLE_DEVICE_PATHS",
+                         "TPU_ACCELERATOR_TYPE",
+                         kSkipMetadata,
+                         kSliceCount,
+                         kSliceIndex,
+                         kSkipMegascale};
     ProfileTorchTpu(host, FindTpus(host), profile);
     return profile;
   }
@@ -88,12 +95,15 @@ class Tpu : public Accelerator {
                                        const Selection& selection) const override {
     TpuInventory tpus = FindTpus(host);
     PJRT_BRIDGE_RETURN_IF_ERROR(CheckTpuSubset(tpus, selection));
-    PJRT_BRIDGE_RETURN_IF_ERROR(CheckOneSlice(host));
     if (!UsesWholeHost(tpus, selection.devices) || !Bounds::OfChips(tpus.chips.size())) {
-      return LayOutSubset(tpus, selection);
+      PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOutSubset(tpus, selection));
+      if (auto warning = WarnOfSlicesLeftOut(host)) layout.warnings.push_back(*warning);
+      return layout;
     }
     PJRT_BRIDGE_ASSIGN_OR_RETURN(TpuSlice slice, FindSlice(host, tpus));
-    return LayOutSlice(tpus, selection, slice);
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOutSlice(tpus, selection, slice));
+    PJRT_BRIDGE_RETURN_IF_ERROR(ConnectSlices(host, *tpus.generation, slice, layout));
+    return layout;
   }
 
   // libtpu takes its chips from the environment alone.

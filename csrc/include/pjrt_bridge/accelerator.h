@@ -76,6 +76,10 @@ struct WorkerLayout {
   std::vector<std::string> hosts;
   int host_index = 0;
   std::vector<std::string> warnings;
+  // A job may join several equal sets of wired hosts. Then `first_host` is the first of set 0.
+  int slice_count = 1;
+  int slice_index = 0;
+  std::string first_host = "";
 };
 
 struct ClientRequest {

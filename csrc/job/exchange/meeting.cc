@@ -20,14 +20,16 @@ std::string SeatKey(int rank) { return StrCat("seat/", rank); }
 
 std::string Encode(const Card& card) {
   return StrCat(card.token, " ", card.reply_to, " ", card.count, " ", card.host_index, " ",
-                card.local_process_count, " ", card.launch_number, " ", card.launch_digest);
+                card.local_process_count, " ", card.launch_number, " ", card.launch_digest, " ",
+                card.slice_shape, " ", card.slice_name);
 }
 
 std::optional<Card> Decode(const std::string& text) {
   std::vector<std::string> words = Split(text, ' ');
-  if (words.size() != 7) return std::nullopt;
+  if (words.size() != 9) return std::nullopt;
   auto number = [&words](int index) { return ParseInteger(words[index]).value_or(-1); };
-  return Card{words[0], words[1], number(2), number(3), number(4), number(5), words[6]};
+  return Card{words[0],  words[1], number(2), number(3), number(4),
+              number(5), words[6], words[7],  words[8]};
 }
 
 // A launch that was refused on one host may have been tried again there, or passed over. The digest
@@ -44,6 +46,13 @@ std::string Disagreement(const Card& first, const Card& other) {
                   first.launch_number + 1, ", but host ", other.host_index, " is in its launch ",
                   other.launch_number + 1, ".\nLook for an earlier error on the host that is ",
                   "ahead. Every host must make the same launches, in the same order.");
+  }
+  if (!first.slice_shape.empty() && !other.slice_shape.empty() &&
+      first.slice_shape != other.slice_shape) {
+    return StrCat("Slices disagree on the job: that of ", first.slice_name, " takes it to be ",
+                  first.slice_shape, ", but that of ", other.slice_name, " takes it to be ",
+                  other.slice_shape, ".\nEvery slice needs the same chips, in the same topology, ",
+                  "and the same MEGASCALE_NUM_SLICES.");
   }
   if (first.count == other.count) return "";
   auto started = [](const Card& card) {
@@ -81,6 +90,11 @@ Meeting::Meeting(const std::string& topic, int rank, int count, const Placement&
     card_.launch_number = ParseInteger(launch[0]).value_or(-1);
     card_.launch_digest = launch[1];
   }
+  std::vector<std::string> slice = Split(host.Variable(kSliceShape).value_or(""), ' ');
+  if (slice.size() == 2) {
+    card_.slice_shape = slice[0];
+    card_.slice_name = slice[1];
+  }
 }
 
 StatusOr<std::optional<Card>> Meeting::CardAt(KeyValueStore& store, const std::string& key,
@@ -101,6 +115,19 @@ Status Meeting::Reply(KeyValueStore& store, const Card& to, const std::string& t
   if (!told_.insert(to.token).second) return OkStatus();
   if (to.host_index != card_.host_index) last_told_ = std::chrono::steady_clock::now();
   return store.Put(StrCat(base_, "reply/", to.token), text);
+}
+
+// Once this rank has posted its card, another slice's card in its place is a live process's.
+Status Meeting::CheckForRival(KeyValueStore& store, const std::string& own_key) {
+  if (card_.slice_name.empty()) return OkStatus();
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rival, CardAt(store, own_key, card_.reply_to));
+  if (rival && !rival->slice_name.empty() && rival->slice_name != card_.slice_name) {
+    failure_ = FailedPreconditionError(
+        StrCat("Slices disagree on their order: those of ", card_.slice_name, " and ",
+               rival->slice_name, " both have a rank ", rank_, "."),
+        "Give each slice a MEGASCALE_SLICE_ID of its own, counting from 0.");
+  }
+  return OkStatus();
 }
 
 // The ranks of a host that counts differently may have no seat, or another's. They share one key.
@@ -136,6 +163,8 @@ Status Meeting::SpreadFailure(KeyValueStore& store) {
 Status Meeting::Lead(KeyValueStore& store) {
   if (!posted_) PJRT_BRIDGE_RETURN_IF_ERROR(store.Put(base_ + kLeaderKey, Encode(card_)));
   posted_ = true;
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckForRival(store, kLeaderKey));
+  if (!failure_.ok()) return OkStatus();
   PJRT_BRIDGE_RETURN_IF_ERROR(HearObjection(store));
   if (!disagreement_.empty()) return SpreadFailure(store);
 
@@ -170,7 +199,7 @@ Status Meeting::Follow(KeyValueStore& store) {
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto leader, CardAt(store, kLeaderKey, ""));
   if (!leader) return OkStatus();
   bool agrees = Disagreement(*leader, card_).empty();
-  if (agrees && card_.reply_to == leader->token) return OkStatus();
+  if (agrees && card_.reply_to == leader->token) return CheckForRival(store, SeatKey(rank_));
   card_.reply_to = leader->token;
   Status status = store.Put(base_ + (agrees ? SeatKey(rank_) : kObjectionKey), Encode(card_));
   if (!status.ok()) card_.reply_to.clear();

@@ -20,6 +20,9 @@ struct Card {
   // its function and arguments. -1 and empty for any other process.
   int launch_number = -1;
   std::string launch_digest;
+  // The two parts of kSliceShape. Empty unless the job has several slices.
+  std::string slice_shape;
+  std::string slice_name;
 };
 
 // How the ranks of a job come to use the same keys, in a store where any key may have been left by
@@ -49,6 +52,7 @@ class Meeting {
 
  private:
   Status Lead(KeyValueStore& store);
+  Status CheckForRival(KeyValueStore& store, const std::string& own_key);
   Status HearObjection(KeyValueStore& store);
   Status SpreadFailure(KeyValueStore& store);
   Status Follow(KeyValueStore& store);
