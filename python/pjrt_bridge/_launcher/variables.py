@@ -24,3 +24,5 @@ def changed_environment(*changes: Mapping[str, str | None]) -> Iterator[None]:
         yield
     finally:
         apply_changes(os.environ, before)
+        for name in before.keys() - os.environ.keys():
+            os.unsetenv(name)  # A library may have set it in C, unseen by os.environ.
