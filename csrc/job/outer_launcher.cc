@@ -52,6 +52,13 @@ std::optional<std::string> FirstSet(const Host& host, const VariableNames& names
   return std::nullopt;
 }
 
+bool SameIn(const Host& one, const Host& other, const VariableNames& names) {
+  return FirstSet(one, names) &&
+         std::all_of(names.begin(), names.end(), [&](const std::string& name) {
+           return one.Variable(name) == other.Variable(name);
+         });
+}
+
 int DerivedPort(const std::string& job, uint32_t step) {
   constexpr int kFirst = 15000, kCount = 5000;  // Below those that Linux gives to connections.
   uint32_t hash = 0;

@@ -33,6 +33,9 @@ class OuterLauncher {
                         const Placement& inner) const;
   // If one of these has changed since our worker began, this launcher ran inside that worker.
   virtual VariableNames run_variables() const { return {}; }
+  // Whether its variables came with the submission of the job that began as `scheduled`, and so
+  // describe a task of some other job. See AsScheduled(). By default, never.
+  virtual bool PredatesJob(const Host&, const Host& /*scheduled*/) const { return false; }
 
   // Whether a task that is alone on its host may start workers.
   virtual bool allows_fan_out() const { return true; }
@@ -100,6 +103,9 @@ StatusOr<int> IntegerVariable(const Host& host, const std::string& name, int lea
 
 // The first of `names` that is set.
 std::optional<std::string> FirstSet(const Host& host, const VariableNames& names);
+
+// Whether some of `names` are set, and all are alike on both.
+bool SameIn(const Host& one, const Host& other, const VariableNames& names);
 
 // A port that differs between consecutive jobs, and between the steps of one.
 int DerivedPort(const std::string& job, uint32_t step = 0);

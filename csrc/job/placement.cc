@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "discovery/variables.h"
 #include "job/outer_launcher.h"
+#include "job/submission.h"
 
 namespace pjrt_bridge {
 namespace internal {
@@ -20,13 +21,20 @@ auto InnermostFirst() {
                     &kKubeflow,    &kIndexedJob, &kSageMaker, &kPlainVariables};
 }
 
+bool StartedInThisJob(const OuterLauncher& launcher, const Host& host) {
+  if (!launcher.Started(host)) return false;
+  std::optional<Host> scheduled = AsScheduled(host);
+  return !scheduled || !launcher.PredatesJob(host, *scheduled);
+}
+
 bool RanInsideWorker(const OuterLauncher& launcher, const Host& host) {
   VariableNames names = launcher.run_variables();
-  return launcher.Started(host) &&
-         std::any_of(names.begin(), names.end(), [&host](const std::string& name) {
-           return host.Variable(name) &&
-                  host.Variable(name) != host.Variable(StrCat(kOuterPrefix, name));
-         });
+  return std::any_of(names.begin(), names.end(),
+                     [&host](const std::string& name) {
+                       return host.Variable(name) &&
+                              host.Variable(name) != host.Variable(StrCat(kOuterPrefix, name));
+                     }) &&
+         StartedInThisJob(launcher, host);
 }
 
 }  // namespace
@@ -82,16 +90,16 @@ bool EnvironmentMayHoldLaunch() {
 
 StatusOr<Placement> DetectPlacement(const Host& host) {
   using namespace internal;
-  if (kOwnLauncher.Started(host)) {
+  if (StartedInThisJob(kOwnLauncher, host)) {
     for (const OuterLauncher* launcher : InnermostFirst()) {
       if (RanInsideWorker(*launcher, host)) return launcher->Place(host);
     }
     return kOwnLauncher.Place(host);
   }
   for (const OuterLauncher* launcher : InnermostFirst()) {
-    if (!launcher->Started(host)) continue;
+    if (!StartedInThisJob(*launcher, host)) continue;
     StatusOr<Placement> own = launcher->Place(host);
-    if (!kPlainVariables.Started(host)) return own;
+    if (!StartedInThisJob(kPlainVariables, host)) return own;
     StatusOr<Placement> inner = kPlainVariables.Place(host);
     return inner.ok() && launcher->YieldsTo(host, own, *inner) ? inner : own;
   }

@@ -1,9 +1,6 @@
 // Hydra, the mpiexec of MPICH and Intel MPI. No variable names the job or the host, but MPICH tells
 // both to the proxy that starts a host's tasks.
-#include <unistd.h>
-
-#include "base/files.h"
-#include "base/text.h"
+#include "base/lineage.h"
 #include "job/launchers/task_variables.h"
 
 namespace pjrt_bridge::internal {
@@ -20,11 +17,10 @@ struct Proxy {
 };
 
 Proxy FindProxy() {
-  for (int pid = getppid(); pid > 1;) {
-    std::string directory = StrCat("/proc/", pid);
-    std::vector<std::string> command = Split(ReadFile(directory + "/cmdline").value_or(""), '\0');
-    if (std::filesystem::path(command[0]).filename() == "hydra_pmi_proxy") return {pid, command};
-    pid = ParseInteger(FieldOf(ReadFile(directory + "/status").value_or(""), "PPid")).value_or(0);
+  for (const Process& process : Lineage()) {
+    // The second is its name in Intel MPI before 2019.
+    std::string name = process.Program();
+    if (name == "hydra_pmi_proxy" || name == "pmi_proxy") return {process.pid, process.Command()};
   }
   return {};
 }
@@ -41,6 +37,11 @@ constexpr class : public NumbersTasks {
 
   bool Started(const Host& host) const override {
     return host.Variable(marker()) && NumbersTasks::Started(host);
+  }
+
+  // A job that submits itself again gives its tasks the very same variables, but has a proxy.
+  bool PredatesJob(const Host& host, const Host& scheduled) const override {
+    return SameIn(host, scheduled, run_variables()) && FindProxy().pid == 0;
   }
 
   StatusOr<Placement> Place(const Host& host) const override {

@@ -47,6 +47,10 @@ constexpr class : public OuterLauncher {
     return host.Variable("OMPI_COMM_WORLD_RANK") || host.Variable("OMPI_COMM_WORLD_SIZE");
   }
   VariableNames run_variables() const override { return {"PMIX_NAMESPACE"}; }
+  bool PredatesJob(const Host& host, const Host& scheduled) const override {
+    return SameIn(host, scheduled,
+                  {"PMIX_NAMESPACE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"});
+  }
   std::string JobName(const Host& host) const override {
     return host.Variable("PMIX_NAMESPACE").value_or("");
   }

@@ -1,6 +1,4 @@
-#include <unistd.h>
-
-#include "base/text.h"
+#include "base/lineage.h"
 #include "job/launchers/slurm_gpus.h"
 
 namespace pjrt_bridge::internal {
@@ -46,6 +44,40 @@ bool InShellOfPty(const Host& host) {
   return unknown || StartsWith(input.string(), "/dev/pts/");
 }
 
+// The step of this job that the process is in, such as "3" or "batch", by the title of Slurm's
+// daemon or by the cgroup. Nothing if neither shows, as in some containers.
+std::optional<std::string> StepAround(const Host& host) {
+  std::string job = host.Variable("SLURM_JOB_ID").value_or("");
+  auto word_after = [](const std::string& text, const std::string& start) {
+    size_t at = text.find(start);
+    if (at == text.npos) return std::optional<std::string>();
+    at += start.size();
+    return std::optional(text.substr(at, text.find_first_of("]/ \n", at) - at));
+  };
+  for (const Process& process : Lineage()) {
+    if (auto step = word_after(process.Command()[0], "slurmstepd: [" + job + ".")) return step;
+  }
+  return word_after(host.Read("/proc/self/cgroup"), "/job_" + job + "/step_");
+}
+
+// A batch job keeps the SLURM_STEP_ variables of a step that submitted it. Slurm makes its script
+// task 0, alone on the first host, so where the step does not show we look for a contradiction.
+bool InBatchScript(const Host& host) {
+  if (host.Variable("SLURM_PROCID") != "0") return false;
+  if (auto step = StepAround(host)) return *step == "batch";
+  // A heterogeneous job's variables describe only one of its parts.
+  if (host.Variable("ENVIRONMENT") != "BATCH" || host.Variable("SLURM_HET_SIZE")) return false;
+  auto number = [&](const char* name) { return ParseInteger(host.Variable(name).value_or("")); };
+  std::optional<int> allocated = number("SLURM_JOB_NUM_NODES");
+  if (allocated && number("SLURM_STEP_NUM_NODES") > allocated) return true;
+  if (host.Variable("SLURM_NODEID") != "0") return false;
+  std::optional<std::string> here = host.Variable("SLURMD_NODENAME");
+  StatusOr<std::string> first = kSlurm.FirstHost(host);
+  if (here && first.ok() && *here != *first) return true;
+  StatusOr<Placement> step = kSlurm.Place(host);
+  return host.Variable("SLURM_GTIDS") == "0" && step.ok() && step->local_process_count > 1;
+}
+
 constexpr class : public OuterLauncher {
   const char* source() const override { return "slurm"; }
   const char* marker() const override { return "SLURM_STEP_ID"; }
@@ -56,7 +88,7 @@ constexpr class : public OuterLauncher {
     std::optional<std::string> step = host.Variable(marker());
     if (!step) return false;
     int64_t id = ParseInteger<int64_t>(*step).value_or(0);
-    return id >= 0 && id < kFirstReservedStep && !InShellOfPty(host);
+    return id >= 0 && id < kFirstReservedStep && !InShellOfPty(host) && !InBatchScript(host);
   }
 
   GpuBinding Binding(const Host& host, const Placement& step, int visible) const override {

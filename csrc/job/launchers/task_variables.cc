@@ -87,6 +87,11 @@ VariableNames NumbersTasks::run_variables() const {
   return names.rank;
 }
 
+bool NumbersTasks::PredatesJob(const Host& host, const Host& scheduled) const {
+  return SameIn(host, scheduled, NumbersTasks::run_variables()) &&
+         JobName(host) == JobName(scheduled);
+}
+
 namespace {
 
 // The shell of a Slurm allocation may have Slurm's own copies of these variables.

@@ -15,6 +15,7 @@ class NumbersTasks : public OuterLauncher {
   bool YieldsTo(const Host& host, const StatusOr<Placement>& own,
                 const Placement& inner) const override;
   VariableNames run_variables() const override;
+  bool PredatesJob(const Host& host, const Host& scheduled) const override;
 
  protected:
   // In each list the first that is set counts. Failing those, WORLD_SIZE, LOCAL_RANK and

@@ -53,6 +53,9 @@ constexpr class : public TorchStyle {
   const char* source() const override { return "pjrt-bridge"; }
   const char* marker() const override { return kLaunchKind; }
   bool allows_fan_out() const override { return false; }
+  bool PredatesJob(const Host& host, const Host& scheduled) const override {
+    return SameIn(host, scheduled, {kLaunchDirectory});
+  }
   std::string JobName(const Host& host) const override {
     return host.Variable(kJobName).value_or("");
   }
@@ -71,6 +74,13 @@ constexpr class : public TorchStyle {
   const char* source() const override { return "torchrun"; }
   const char* marker() const override { return "TORCHELASTIC_RUN_ID"; }
   VariableNames run_variables() const override { return {marker()}; }
+  // The run id is often "none", but each run has a directory of its own. `pjrt-bridge run` sets the
+  // id too, for scripts that look for torchrun.
+  bool PredatesJob(const Host& host, const Host& scheduled) const override {
+    constexpr char kErrorFile[] = "TORCHELASTIC_ERROR_FILE";
+    return SameIn(host, scheduled, {marker(), kErrorFile}) &&
+           (host.Variable(kErrorFile) || kOwnLauncher.PredatesJob(host, scheduled));
+  }
 } torchrun;
 
 // It masks each host's GPUs down to one for each task, so a lone task has nothing to fan out to.
@@ -93,6 +103,11 @@ constexpr class : public TorchStyle {
   }
   bool allows_fan_out() const override { return false; }
   bool GuessesHosts(const Host& host) const override { return !host.Variable("LOCAL_WORLD_SIZE"); }
+  // They count if the user passed them to the job, but not if they are another launcher's.
+  bool PredatesJob(const Host& host, const Host& scheduled) const override {
+    return SameIn(host, scheduled, {"RANK", "WORLD_SIZE"}) &&
+           (kOwnLauncher.PredatesJob(host, scheduled) || kTorchrun.PredatesJob(host, scheduled));
+  }
 } plain_variables;
 
 constexpr class : public OuterLauncher {
