@@ -11,21 +11,13 @@ from hypothesis import strategies as st
 import pjrt_bridge as pb
 from support.hosts import srun
 from support.running import answer
+from support.tpu.plans import column, environments
 
 SLICE = {"TPU_WORKER_HOSTNAMES": "a, b,c,d\n", "TPU_WORKER_ID": 2}
 
 
 def tpu():
     return pb.discover()["tpu"]
-
-
-def environments(devices="auto", devices_per_process=None):
-    plan = pb.native._plan_launch("spawn", "tpu", devices, None, devices_per_process, {})
-    return [plan.shared_environment | own for own in plan.worker_environments]
-
-
-def column(workers, name):
-    return [worker[name] for worker in workers]
 
 
 @pytest.mark.parametrize(
@@ -149,9 +141,7 @@ def test_workers_run_a_replica_per_device(host, setenv, generation):
             os.environ["TPU_VISIBLE_DEVICES"] == chip,
         )
 
-    assert pb.spawn(report) == [
-        (8, n // share, str(n // share), n % share, True) for n in range(8)
-    ]
+    assert pb.spawn(report) == [(8, n // share, str(n // share), n % share, True) for n in range(8)]
 
 
 @pytest.mark.parametrize("shape", [{"TPU_HOST_BOUNDS": "1,1,4"}, {"TPU_TOPOLOGY": "2x2x4"}])
@@ -174,17 +164,6 @@ def test_the_hosts_of_a_slice_agree_on_ports_whatever_their_masks(host, setenv):
     host.tpus("v4", 4)
     setenv(**SLICE, TPU_HOST_BOUNDS="1,1,4", TPU_VISIBLE_CHIPS="3,1,2,0")
     assert column(environments(), "TPU_PROCESS_PORT") == ["8476", "8477", "8478", "8479"]
-
-
-def test_a_multislice_job_is_refused(host, setenv):
-    host.tpus("v4", 4)
-    setenv(**SLICE, TPU_HOST_BOUNDS="1,1,4", MEGASCALE_NUM_SLICES=2)
-    for use in (environments, lambda: environments(2), lambda: pb.init("tpu", 2)):
-        with pytest.raises(pb.FailedPreconditionError, match="multislice") as caught:
-            use()
-        assert "MEGASCALE_NUM_SLICES=1" in caught.value.hint
-    setenv(MEGASCALE_NUM_SLICES=1)
-    assert column(environments(), "WORLD_SIZE") == ["16"] * 4
 
 
 @pytest.mark.parametrize(
@@ -298,12 +277,18 @@ def test_metadata_that_names_no_hosts_of_a_slice_is_an_error(metadata):
         environments()
 
 
-def test_a_multislice_job_that_only_metadata_marks_is_refused(metadata, setenv):
-    metadata.texts["tpu-env"] += "MEGASCALE_NUM_SLICES: '2'\n"
-    with pytest.raises(pb.FailedPreconditionError, match="multislice"):
-        environments()
+def test_metadata_tells_what_the_environment_does_not_of_other_slices(metadata, setenv):
+    metadata.texts["tpu-env"] += (
+        "MEGASCALE_NUM_SLICES: '3'\nMEGASCALE_SLICE_ID: '2'\n"
+        "MEGASCALE_COORDINATOR_ADDRESS: '10.0.0.7:9000'\n"
+    )
+    names = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MEGASCALE_PORT")
+    assert [*map(environments()[1].get, names)] == ["21", "24", "10.0.0.7", "9002"]
+    setenv(MEGASCALE_SLICE_ID=1)
+    assert environments()[1]["RANK"] == "13"
     setenv(MEGASCALE_NUM_SLICES=1)
     assert column(environments(), "WORLD_SIZE") == ["8"] * 4
+    assert environments()[0]["SKIP_MEGASCALE_PJRT_CLIENT"]
 
 
 def test_a_busy_chip_names_its_holder(host):
