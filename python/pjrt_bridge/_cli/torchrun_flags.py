@@ -24,6 +24,8 @@ from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 # Carries our arguments through torchrun, which would substitute for a `$` in them.
 _HANDED_OVER = "PJRT_BRIDGE_HANDED_OVER"
 _PREFIX_TEMPLATE = "TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE"
+_AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
+_RUN_ID = "TORCHELASTIC_RUN_ID"
 _USUAL_PORT = "29500"
 _PASSED_ON_OR_FATAL = {"SIGTERM", "SIGUSR1", "SIGUSR2", "SIGINT", "SIGHUP", "SIGQUIT"}
 
@@ -169,7 +171,11 @@ def hand_over(arguments: argparse.Namespace) -> NoReturn:
     for name in [name for name in os.environ if name.startswith("PET_")]:
         del os.environ[name]
     os.environ[_HANDED_OVER] = json.dumps(ours)
-    task = ["--nproc-per-node=1", "--no-python", sys.executable, "-m", "pjrt_bridge", "run"]
+    # torchrun itself needs no device backend, and TorchTPU's would load libtpu.
+    restore = [f"{_AUTOLOAD}={os.environ[_AUTOLOAD]}"] if _AUTOLOAD in os.environ else []
+    os.environ[_AUTOLOAD] = "0"
+    python = ["env", "-u", _AUTOLOAD, *restore, sys.executable]
+    task = ["--nproc-per-node=1", "--no-python", *python, "-m", "pjrt_bridge", "run"]
     execute_program(sys.executable, [sys.executable, "-m", "torch.distributed.run", *theirs, *task])
 
 
