@@ -124,7 +124,10 @@ def test_process_group_alone_takes_the_first_chip_of_the_mask(machine):
 
 def test_a_cpu_launch_preloads_torch_and_never_loads_the_tpu_library(machine):
     script = PROGRAMS / "torch_tpu/on_cpu.py"
-    done = machine.run(COMMAND, "run", "--accelerator", "cpu", "-n", 2, script)
+    # With this rendezvous torchrun takes part, and imports torch too.
+    run_on = f"{COMMAND} run --accelerator cpu -n 1 --nnodes 2 --rdzv-backend c10d"
+    one_host = f"{run_on} --rdzv-endpoint 127.0.0.1:29400 --local-addr 127.0.0.1 {script}"
+    done = machine.run("sh", "-c", f"{one_host} & {one_host} && wait $!")
     assert [*map(ast.literal_eval, done.stdout.splitlines())] == [(3.0, False, True)] * 2
     assert machine.loaders() == set()
 
