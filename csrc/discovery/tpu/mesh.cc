@@ -2,7 +2,6 @@
 
 #include "base/lists.h"
 #include "discovery/tpu/mask.h"
-#include "discovery/tpu/multislice.h"
 #include "discovery/tpu/torch_tpu.h"
 
 namespace pjrt_bridge::internal {
@@ -95,9 +94,7 @@ StatusOr<WorkerLayout> LayOutSubset(const TpuInventory& tpus, const Selection& s
     alone.warnings.push_back(StrCat("TPU chips ", Join(units, ", "), " may not be wired to each ",
                                     "other. Neighbours such as 0, 1 or 2, 3 are."));
   }
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOutSlice(tpus, selection, alone));
-  layout.shared_environment.merge(WithoutOtherSlices());
-  return layout;
+  return LayOutSlice(tpus, selection, alone);
 }
 
 StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& selection,

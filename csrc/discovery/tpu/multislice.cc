@@ -83,23 +83,25 @@ StatusOr<int> SliceCount(const Host& host) {
   return NumberIn(host, kSliceCount, 1, kMostSlices);
 }
 
-}  // namespace
-
-std::optional<std::string> WarnOfSlicesLeftOut(const Host& host) {
-  StatusOr<int> count = SliceCount(host);
-  if (count.ok() && *count == 1) return std::nullopt;
-  return StrCat(kSliceCount, " describes several TPU slices, but this job uses only some of this ",
-                "host's chips, so it runs alone. Use them all to join the others, or set ",
-                kSliceCount, "=1.");
+// Otherwise libtpu would wait for the coordinator, which cloud metadata may name.
+EnvironmentChanges WithoutOtherSlices(const Host& host) {
+  EnvironmentChanges changes = {{kSkipMegascale, "true"}};
+  if (!host.Variable(kSliceCount)) return changes;
+  // For JAX's count. Were they removed, it would take them from cloud metadata.
+  changes.insert({{kSliceCount, "1"}, {kSliceIndex, "0"}, {kCoordinator, std::nullopt}});
+  return changes;
 }
 
-EnvironmentChanges WithoutOtherSlices() {
-  // The count is set, not removed, or JAX would take it from cloud metadata.
-  return {{kSkipMegascale, "true"},
-          {kSliceCount, "1"},
-          {kSliceIndex, "0"},
-          {kCoordinator, std::nullopt},
-          {kSliceShape, std::nullopt}};
+}  // namespace
+
+void LeaveSlices(const Host& host, WorkerLayout& layout) {
+  layout.shared_environment.merge(WithoutOtherSlices(host));
+  StatusOr<int> count = SliceCount(host);
+  if (count.ok() && *count == 1) return;
+  layout.warnings.push_back(
+      StrCat(kSliceCount, " describes several TPU slices, but this job uses only some of this ",
+             "host's chips, so it runs alone. Use them all to join the others, or set ",
+             kSliceCount, "=1."));
 }
 
 Status ConnectSlices(const Host& given, const TpuGeneration& generation, const TpuSlice& slice,
@@ -108,7 +110,7 @@ Status ConnectSlices(const Host& given, const TpuGeneration& generation, const T
   EnvironmentChanges& shared = layout.shared_environment;
   PJRT_BRIDGE_ASSIGN_OR_RETURN(layout.slice_count, SliceCount(host));
   if (layout.slice_count == 1) {
-    if (host.Variable(kSliceCount)) shared.merge(WithoutOtherSlices());
+    if (host.Variable(kSliceCount)) shared.merge(WithoutOtherSlices(host));
     return OkStatus();
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(layout.slice_index,

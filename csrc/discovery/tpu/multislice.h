@@ -19,10 +19,7 @@ inline constexpr const char* kMultisliceVariables[] = {kSliceCount, kSliceIndex,
 Status ConnectSlices(const Host& host, const TpuGeneration& generation, const TpuSlice& slice,
                      WorkerLayout& layout);
 
-// Keeps processes out of any job of several slices, whose coordinator libtpu would wait for.
-EnvironmentChanges WithoutOtherSlices();
-
-// For a launch on part of a host, if the variables describe several slices.
-std::optional<std::string> WarnOfSlicesLeftOut(const Host& host);
+// Keeps `layout`, which is of part of a host, out of any job of several slices.
+void LeaveSlices(const Host& host, WorkerLayout& layout);
 
 }  // namespace pjrt_bridge::internal

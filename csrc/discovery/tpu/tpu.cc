@@ -97,7 +97,7 @@ class Tpu : public Accelerator {
     PJRT_BRIDGE_RETURN_IF_ERROR(CheckTpuSubset(tpus, selection));
     if (!UsesWholeHost(tpus, selection.devices) || !Bounds::OfChips(tpus.chips.size())) {
       PJRT_BRIDGE_ASSIGN_OR_RETURN(WorkerLayout layout, LayOutSubset(tpus, selection));
-      if (auto warning = WarnOfSlicesLeftOut(host)) layout.warnings.push_back(*warning);
+      LeaveSlices(host, layout);
       return layout;
     }
     PJRT_BRIDGE_ASSIGN_OR_RETURN(TpuSlice slice, FindSlice(host, tpus));
