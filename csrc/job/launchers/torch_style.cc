@@ -78,8 +78,10 @@ constexpr class : public TorchStyle {
   // id too, for scripts that look for torchrun.
   bool PredatesJob(const Host& host, const Host& scheduled) const override {
     constexpr char kErrorFile[] = "TORCHELASTIC_ERROR_FILE";
-    return SameIn(host, scheduled, {marker(), kErrorFile}) &&
-           (host.Variable(kErrorFile) || kOwnLauncher.PredatesJob(host, scheduled));
+    if (host.Variable(kErrorFile))
+      return SameIn(host, scheduled, {marker(), kErrorFile, "WORLD_SIZE"});
+    return SameIn(host, scheduled, {marker(), "RANK", "WORLD_SIZE"}) &&
+           kOwnLauncher.PredatesJob(host, scheduled);
   }
 } torchrun;
 
