@@ -1,4 +1,4 @@
-"""Plans and findings where TorchTPU is installed. Only its package's record is, here."""
+"""Plans and findings where TorchTPU is installed, with just its package's record."""
 
 import json
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 import pjrt_bridge as pb
 from support.hosts import srun
-from support.running import COMMAND, answer, run, write
+from support.running import COMMAND, answer, answer_of, run, write
 from support.tpu.plans import environments
 
 AUTOLOAD = "TORCH_DEVICE_BACKEND_AUTOLOAD"
@@ -42,6 +42,12 @@ def test_torch_is_preloaded_only_where_it_would_not_load_the_tpu_library(host, s
     record(site, "torch_npu", "1", entry_points="[torch.backends]\nnpu = npu:load")
     assert imports_under("cuda") == (None, ["torch", "torch_tpu"])
     assert imports_under("cpu") == ("0", ["torch_tpu"])
+
+
+@pytest.mark.slow
+def test_nor_does_the_template_of_our_mp_spawn_load_it(site):
+    write(site / "torch_tpu/_loader.py", "import os\nPID = os.getpid()\ndef load(): pass")
+    assert answer_of("torch_tpu/plain_spawn.py") is True
 
 
 def test_without_torch_tpu_a_launch_leaves_torchs_backends_alone(host):
