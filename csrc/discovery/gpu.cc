@@ -6,6 +6,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/node_options.h"
+#include "discovery/plugin_search.h"
 
 namespace pjrt_bridge::internal {
 
@@ -85,9 +86,23 @@ Status MaskMemory::Check(const std::string& masks, const std::vector<std::string
   return OkStatus();
 }
 
-TaskTraits GpuTaskTraits(const std::string& library) {
-  return {true, StrCat(library, " can fail between such tasks. Let every task see all the GPUs; ",
-                       "in Slurm, use --gpus-per-node or add --gpu-bind=none.")};
+bool LacksLibrary(const Status& failure) {
+  return failure.message().find("which was not found") != std::string::npos;
+}
+
+void NoteTorchBuild(const Host& host, const std::string& hardware, AcceleratorProfile& profile) {
+  if (!FindUnderRoots(host, "torch/version.py")) return;
+  std::string version = TorchBuiltFor(host, profile.torch_runtime);
+  profile.facts["torch"] = version.empty()
+                               ? StrCat("The installed torch is not built for ", hardware, ".")
+                               : StrCat("The installed torch is built for ",
+                                        Upper(profile.torch_runtime), " ", version, ".");
+}
+
+TaskTraits GpuAccelerator::UnderTasks(const Host&) const {
+  return {true,
+          StrCat(collectives_, " can fail between such tasks. Let every task see all the GPUs; ",
+                 "in Slurm, use --gpus-per-node or add --gpu-bind=none.")};
 }
 
 }  // namespace pjrt_bridge::internal

@@ -3,8 +3,8 @@
 #include "base/published.h"
 #include "pjrt_bridge/accelerator.h"
 
-// What NVIDIA's and AMD's GPUs have in common: XLA's one GPU client, and a driver that reads its
-// mask only when it wakes.
+// What all vendors' GPUs have in common: XLA's one GPU client, and a driver that reads its mask
+// only when it wakes.
 namespace pjrt_bridge::internal {
 
 inline constexpr char kCudaMask[] = "CUDA_VISIBLE_DEVICES";
@@ -50,7 +50,25 @@ class MaskMemory {
   Published<std::vector<std::string>> expected_;
 };
 
-// `library` is the vendor's library of collectives.
-TaskTraits GpuTaskTraits(const std::string& library);
+// Whether a plugin failed to load because a library that it links is not installed.
+bool LacksLibrary(const Status& failure);
+
+// Adds to the facts whether the installed torch is built for the profile's `torch_runtime`.
+void NoteTorchBuild(const Host& host, const std::string& hardware, AcceleratorProfile& profile);
+
+// One vendor's GPUs. A subclass overrides PluginOn().
+class GpuAccelerator : public Accelerator {
+ public:
+  StatusOr<PluginSearch> plugin() const final { return PluginOn(Host::Current()); }
+  StatusOr<PluginSearch> PluginOn(const Host& host) const override = 0;
+  TaskTraits UnderTasks(const Host& host) const final;
+
+ protected:
+  // `collectives` is the vendor's library of them.
+  explicit GpuAccelerator(std::string collectives) : collectives_(std::move(collectives)) {}
+
+ private:
+  std::string collectives_;
+};
 
 }  // namespace pjrt_bridge::internal

@@ -33,8 +33,10 @@ std::optional<int> IndexAt(const GpuInventory& gpus, const std::string& address)
   return std::nullopt;
 }
 
-class Cuda : public Accelerator {
+class Cuda : public GpuAccelerator {
  public:
+  Cuda() : GpuAccelerator("NCCL") {}
+
   std::string name() const override { return "cuda"; }
 
   StatusOr<Availability> Probe(const Host& host) const override {
@@ -46,23 +48,14 @@ class Cuda : public Accelerator {
     availability.device_count = visible.entries.size();
     // Slurm writes NoDevFiles for a job that asked for no GPU.
     availability.hidden_by_choice = HidesAllOnPurpose(mask) || mask == "NoDevFiles";
-
-    Status problem = gpus.problem;
-    bool narrowed = visible.entries.size() < gpus.usable.size() || !visible.why_short.empty();
-    if (!gpus.usable.empty() && narrowed) {
-      problem =
-          NotFoundError(StrCat("Of ", Counted(gpus.usable.size(), "GPU"), ", ",
-                               mask ? Assignment(kCudaMask, *mask) : "MIG mode", " leaves ",
-                               visible.entries.size(), visible.why_short.empty() ? "" : ": ",
-                               visible.why_short, "."),
-                        mask ? StrCat("To use others, change or unset ", kCudaMask, ".")
-                             : StrCat("Name an instance from `nvidia-smi -L` in ", kCudaMask, "."));
-    }
-    availability.Report(problem);
+    availability.Report(
+        MaskProblem(gpus.usable.size(), visible.entries.size(),
+                    mask ? Assignment(kCudaMask, *mask) : "MIG mode", visible.why_short,
+                    mask ? StrCat("To use others, change or unset ", kCudaMask, ".")
+                         : StrCat("Name an instance from `nvidia-smi -L` in ", kCudaMask, ".")));
+    availability.Report(gpus.problem);
     return availability;
   }
-
-  StatusOr<PluginSearch> plugin() const override { return PluginOn(Host::Current()); }
 
   StatusOr<PluginSearch> PluginOn(const Host& host) const override {
     return CudaPluginSearch(host, FindGpus(host));
@@ -114,8 +107,6 @@ class Cuda : public Accelerator {
   }
 
   std::vector<std::string> DriverNodes() const override { return {"/dev/nvidia*", "/dev/dxg"}; }
-
-  TaskTraits UnderTasks(const Host&) const override { return GpuTaskTraits("NCCL"); }
 
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;

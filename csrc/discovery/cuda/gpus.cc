@@ -7,15 +7,11 @@ namespace {
 
 constexpr char kProcfs[] = "/proc/driver/nvidia";
 
-Status NodeProblem(const Host& host, const std::string& node) {
-  if (!host.Exists(node)) {
-    return NotFoundError(StrCat("The device node ", node, " does not exist."),
-                         "Give the container or job the GPU (docker run --gpus all), or create "
-                         "the nodes by running nvidia-smi as root.");
-  }
-  if (host.MayOpen(node)) return OkStatus();
-  return NotFoundError(StrCat("This process has no permission to open ", node, "."),
-                       "Ask the scheduler for the GPU, or join the group that owns the node.");
+Status Obstacle(const Host& host, const std::string& node) {
+  return NodeProblem(host, node,
+                     "Give the container or job the GPU (docker run --gpus all), or create the "
+                     "nodes by running nvidia-smi as root.",
+                     "Ask the scheduler for the GPU, or join the group that owns the node.");
 }
 
 std::vector<std::string> GpuNodes(const Host& host) {
@@ -24,15 +20,6 @@ std::vector<std::string> GpuNodes(const Host& host) {
     if (NumberAfter("nvidia", name)) nodes.push_back("/dev/" + name);
   }
   return nodes;
-}
-
-void Add(GpuInventory& inventory, Gpu gpu, const Status& problem) {
-  inventory.chips.push_back(gpu.chip);
-  if (problem.ok()) {
-    inventory.usable.push_back(std::move(gpu));
-  } else if (inventory.problem.ok()) {
-    inventory.problem = problem;
-  }
 }
 
 // Nothing if procfs lists no GPU, or does not say which node belongs to one.
@@ -45,9 +32,9 @@ std::optional<GpuInventory> FromProcfs(const Host& host) {
     Status problem = FieldOf(information, "GPU Excluded") == "Yes"
                          ? NotFoundError(StrCat("The driver excludes the GPU at ", address, "."),
                                          "Remove it from the module's NVreg_ExcludedGpus option.")
-                         : NodeProblem(host, "/dev/nvidia" + minor);
-    Add(inventory, {{FieldOf(information, "Model"), address}, FieldOf(information, "GPU UUID"), {}},
-        problem);
+                         : Obstacle(host, "/dev/nvidia" + minor);
+    inventory.Add({{FieldOf(information, "Model"), address}, FieldOf(information, "GPU UUID"), {}},
+                  problem);
   }
   if (inventory.chips.empty()) return std::nullopt;
   return inventory;
@@ -73,26 +60,16 @@ bool LacksUuids(const Host& host, const GpuInventory& inventory) {
 // For a host where the driver shows nothing: the bus tells a missing driver from a missing GPU.
 GpuInventory FromBus(const Host& host) {
   GpuInventory inventory;
-  for (const std::string& address : host.List("/sys/bus/pci/devices")) {
-    std::string directory = "/sys/bus/pci/devices/" + address;
-    if (host.Read(directory + "/vendor") == "0x10de" &&
-        StartsWith(host.Read(directory + "/class"), "0x03")) {
-      inventory.chips.push_back({"NVIDIA GPU", address});
-    }
-  }
+  inventory.chips = ChipsOnBus(host, "0x10de", {"0x03"}, "NVIDIA GPU");
   if (host.Exists("/dev/dxg")) {
     inventory.problem =
         NotFoundError("This is WSL2, where only NVML can count GPUs, and it reports none.",
                       "Install or update the NVIDIA driver on Windows.");
-  } else if (inventory.chips.empty()) {
-    inventory.problem = NotFoundError("This host has no NVIDIA GPU.");
-  } else if (host.Exists(kProcfs)) {
-    inventory.problem = NodeProblem(host, "/dev/nvidia0");
+  } else if (!inventory.chips.empty() && host.Exists(kProcfs)) {
+    inventory.problem = Obstacle(host, "/dev/nvidia0");
   } else {
-    inventory.problem =
-        NotFoundError(StrCat("This host has ", Counted(inventory.chips.size(), "NVIDIA GPU"),
-                             " but no driver is loaded."),
-                      "Install the NVIDIA driver, and check it with nvidia-smi.");
+    inventory.problem = WithoutDriver(inventory.chips.size(), "NVIDIA GPU",
+                                      "Install the NVIDIA driver, and check it with nvidia-smi.");
   }
   return inventory;
 }
@@ -110,7 +87,7 @@ GpuInventory FindGpus(const Host& host) {
   }
   if (listed) return *listed;
   for (const std::string& node : nodes) {
-    Add(inventory, {{"NVIDIA GPU", node}, "", {}}, NodeProblem(host, node));
+    inventory.Add({{"NVIDIA GPU", node}, "", {}}, Obstacle(host, node));
   }
   return nodes.empty() ? FromBus(host) : inventory;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "discovery/gpu.h"
+#include "discovery/gpu_inventory.h"
 
 namespace pjrt_bridge::internal {
 
@@ -10,11 +11,8 @@ struct Gpu {
   std::vector<std::string> mig_uuids;  // Its MIG instances.
 };
 
-struct GpuInventory {
-  std::vector<Chip> chips;  // Every GPU seen.
-  std::vector<Gpu> usable;  // Those that CUDA numbers, before the mask.
-  Status problem;           // Why `usable` is empty or short.
-  std::string release;      // The driver's version, if NVML was asked.
+struct GpuInventory : Inventory<Gpu> {
+  std::string release;  // The driver's version, if NVML was asked.
 };
 
 // From procfs and the device nodes, and from NVML where those cannot tell. Never calls cuInit.

@@ -47,38 +47,26 @@ AmdGpu Describe(const Host& host, std::map<std::string, uint64_t>& properties) {
   return {{kind, address}, id == 0 ? "" : Format("GPU-%016" PRIx64, id)};
 }
 
-Status NodeProblem(const Host& host, const std::string& node) {
-  if (!host.Exists(node)) {
-    return NotFoundError(StrCat("The device node ", node, " does not exist."),
-                         "Give the container or job the GPU (docker run --device /dev/kfd "
-                         "--device /dev/dri).");
-  }
-  if (host.MayOpen(node)) return OkStatus();
-  return NotFoundError(StrCat("This process has no permission to open ", node, "."),
-                       "Ask the scheduler for the GPU, or join the render and video groups.");
+Status Obstacle(const Host& host, const std::string& node) {
+  return NodeProblem(
+      host, node,
+      "Give the container or job the GPU (docker run --device /dev/kfd --device /dev/dri).",
+      "Ask the scheduler for the GPU, or join the render and video groups.");
 }
 
 // For a host where the driver shows nothing. Instinct cards are accelerators or "other" display
 // controllers; a plain display card without the compute driver is not there for training.
 AmdInventory FromBus(const Host& host) {
   AmdInventory inventory;
-  for (const std::string& address : host.List("/sys/bus/pci/devices")) {
-    std::string directory = "/sys/bus/pci/devices/" + address;
-    if (host.Read(directory + "/vendor") != "0x1002") continue;
-    std::string kind = host.Read(directory + "/class");
-    if (StartsWith(kind, "0x12") || StartsWith(kind, "0x0380")) {
-      inventory.chips.push_back({"AMD GPU", address});
-    }
-  }
-  std::string has = StrCat("This host has ", Counted(inventory.chips.size(), "AMD GPU"));
-  if (inventory.chips.empty()) {
-    inventory.problem = NotFoundError("This host has no AMD GPU.");
-  } else if (host.Exists(kTopology)) {
-    inventory.problem = NotFoundError(has + ", but the driver shows this process none.",
+  inventory.chips = ChipsOnBus(host, "0x1002", {"0x12", "0x0380"}, "AMD GPU");
+  size_t count = inventory.chips.size();
+  if (count > 0 && host.Exists(kTopology)) {
+    inventory.problem = NotFoundError(StrCat("This host has ", Counted(count, "AMD GPU"),
+                                             ", but the driver shows this process none."),
                                       "Ask the scheduler for a GPU, or give the container one.");
   } else {
-    inventory.problem = NotFoundError(has + " but no driver is loaded.",
-                                      "Install the amdgpu driver, and check it with amd-smi.");
+    inventory.problem =
+        WithoutDriver(count, "AMD GPU", "Install the amdgpu driver, and check it with amd-smi.");
   }
   return inventory;
 }
@@ -97,19 +85,13 @@ AmdInventory FindAmdGpus(const Host& host) {
   for (int node : nodes) {
     std::map<std::string, uint64_t> properties = PropertiesOf(host, node);
     if (properties["simd_count"] == 0) continue;  // A CPU.
-    AmdGpu gpu = Describe(host, properties);
-    inventory.chips.push_back(gpu.chip);
     inventory.only_integrated &=
         Contains(kIntegratedTargets, TargetName(properties["gfx_target_version"]));
-    Status problem = NodeProblem(host, kComputeNode);
+    Status problem = Obstacle(host, kComputeNode);
     if (problem.ok()) {
-      problem = NodeProblem(host, StrCat("/dev/dri/renderD", properties["drm_render_minor"]));
+      problem = Obstacle(host, StrCat("/dev/dri/renderD", properties["drm_render_minor"]));
     }
-    if (problem.ok()) {
-      inventory.usable.push_back(std::move(gpu));
-    } else if (inventory.problem.ok()) {
-      inventory.problem = problem;
-    }
+    inventory.Add(Describe(host, properties), problem);
   }
   return inventory.chips.empty() ? FromBus(host) : inventory;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "discovery/gpu.h"
+#include "discovery/gpu_inventory.h"
 
 namespace pjrt_bridge::internal {
 
@@ -12,10 +13,7 @@ struct AmdGpu {
   std::string uuid;  // Such as "GPU-00a1b2c3d4e5f607"; empty if it has none.
 };
 
-struct AmdInventory {
-  std::vector<Chip> chips;     // Every GPU seen.
-  std::vector<AmdGpu> usable;  // Those that the runtime numbers, before the masks.
-  Status problem;              // Why `usable` is empty or short.
+struct AmdInventory : Inventory<AmdGpu> {
   // Whether every GPU is the small one inside a Ryzen processor, which is there to drive a screen.
   bool only_integrated = false;
 };

@@ -2,7 +2,6 @@
 #include "base/text.h"
 #include "discovery/built_in.h"
 #include "discovery/holders.h"
-#include "discovery/plugin_search.h"
 #include "discovery/rocm/gpus.h"
 
 namespace pjrt_bridge::internal {
@@ -21,8 +20,10 @@ std::string InstalledRocm(const Host& host) {
   return host.Read(host.Variable("ROCM_PATH").value_or("/opt/rocm") + "/.info/version");
 }
 
-class Rocm : public Accelerator {
+class Rocm : public GpuAccelerator {
  public:
+  Rocm() : GpuAccelerator("RCCL") {}
+
   std::string name() const override { return "rocm"; }
 
   StatusOr<Availability> Probe(const Host& host) const override {
@@ -33,19 +34,11 @@ class Rocm : public Accelerator {
     availability.device_count = visible.positions.size();
     availability.hidden_by_choice = visible.hidden_on_purpose;
     availability.only_by_name = gpus.only_integrated;
-    bool narrowed = visible.positions.size() < gpus.usable.size() || !visible.why_short.empty();
-    if (!gpus.usable.empty() && narrowed) {
-      availability.Report(
-          NotFoundError(StrCat("Of ", Counted(gpus.usable.size(), "GPU"), ", ", visible.masks,
-                               " leaves ", visible.positions.size(),
-                               visible.why_short.empty() ? "" : ": ", visible.why_short, "."),
-                        "To use others, change or unset the mask."));
-    }
+    availability.Report(MaskProblem(gpus.usable.size(), visible.positions.size(), visible.masks,
+                                    visible.why_short));
     availability.Report(gpus.problem);
     return availability;
   }
-
-  StatusOr<PluginSearch> plugin() const override { return PluginOn(Host::Current()); }
 
   // Each plugin is linked against one major version of ROCm.
   StatusOr<PluginSearch> PluginOn(const Host& host) const override {
@@ -87,9 +80,7 @@ class Rocm : public Accelerator {
   }
 
   Status ExplainClientFailure(const Status& failure) const override {
-    if (failure.message().find("which was not found") == std::string::npos) {
-      return BlameFork(failure, "HIP").value_or(failure);
-    }
+    if (!LacksLibrary(failure)) return BlameFork(failure, "HIP").value_or(failure);
     return Status(failure.code(), failure.message(),
                   "The plugin's package brings none of ROCm's libraries. Install the ROCm release "
                   "that `pip show jax-rocm7-pjrt` (or jax-rocm10-pjrt) names, in /opt/rocm or on "
@@ -97,8 +88,6 @@ class Rocm : public Accelerator {
   }
 
   std::vector<std::string> DriverNodes() const override { return {kComputeNode}; }
-
-  TaskTraits UnderTasks(const Host&) const override { return GpuTaskTraits("RCCL"); }
 
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
@@ -113,12 +102,7 @@ class Rocm : public Accelerator {
     }
     profile.facts["driver"] = host.Read("/sys/module/amdgpu/version");
     profile.facts["ROCm"] = InstalledRocm(host);
-    if (FindUnderRoots(host, "torch/version.py")) {
-      std::string hip = TorchBuiltFor(host, "hip");
-      profile.facts["torch"] = hip.empty()
-                                   ? "The installed torch is not built for ROCm."
-                                   : StrCat("The installed torch is built for HIP ", hip, ".");
-    }
+    NoteTorchBuild(host, "ROCm", profile);
     return profile;
   }
 };
