@@ -8,6 +8,7 @@ std::shared_ptr<const Accelerator> MakeCpu();
 std::shared_ptr<const Accelerator> MakeCuda();
 std::shared_ptr<const Accelerator> MakeTpu();
 std::shared_ptr<const Accelerator> MakeRocm();
+std::shared_ptr<const Accelerator> MakeXpu();
 
 // The name under which a registry files `text`: trimmed, and in lower case.
 PJRT_BRIDGE_API std::string CanonicalName(const std::string& text);

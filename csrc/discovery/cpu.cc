@@ -42,8 +42,9 @@ class Cpu : public Accelerator {
 
   StatusOr<WorkerLayout> LayOutWorkers(const Host&, const Selection& selection) const override {
     WorkerLayout layout;
-    // So that no library in a CPU job wakes other hardware.
-    layout.import_environment = {{"JAX_PLATFORMS", "cpu"}, {kCudaMask, ""}, {kHipMask, ""}};
+    // So that no library in a CPU job wakes other hardware. Intel's driver ignores an empty mask.
+    layout.import_environment = {
+        {"JAX_PLATFORMS", "cpu"}, {kCudaMask, ""}, {kHipMask, ""}, {kZeMask, "-1"}};
     layout.shared_environment = {{kCountVariable, StrCat(selection.devices_per_process)}};
     layout.workers.assign(selection.process_count, {{}, Iota(selection.devices_per_process)});
     return layout;

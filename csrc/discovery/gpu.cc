@@ -46,7 +46,7 @@ ClientSetup GpuClientSetup(const std::string& platform_name, const ClientRequest
   return setup;
 }
 
-void AddGpuLabel(const std::string& accelerator, int index, const Chip& chip,
+void AddGpuLabel(const std::string& accelerator, const std::string& index, const Chip& chip,
                  AcceleratorProfile& profile) {
   profile.device_labels.push_back(StrCat(index, " (", accelerator, ":",
                                          profile.device_labels.size(), ", at ", chip.address, ")"));
@@ -83,6 +83,14 @@ Status MaskMemory::Check(const std::string& masks, const std::vector<std::string
       return MaskCameTooLate(masks, device, visible[device], has);
     }
   }
+  return OkStatus();
+}
+
+Status MaskMemory::Agree(bool is_awake, const std::string& masks,
+                         const std::vector<std::string>& fallback,
+                         const std::vector<std::string>& visible, const std::vector<int>& devices) {
+  if (is_awake) return Check(masks.empty() ? "all the GPUs" : masks, fallback, visible, devices);
+  Expect(visible);
   return OkStatus();
 }
 

@@ -9,6 +9,7 @@ namespace pjrt_bridge::internal {
 
 inline constexpr char kCudaMask[] = "CUDA_VISIBLE_DEVICES";
 inline constexpr char kHipMask[] = "HIP_VISIBLE_DEVICES";
+inline constexpr char kZeMask[] = "ZE_AFFINITY_MASK";
 
 // Whether a mask is one of the two usual ways to ask for no GPU: empty, or -1.
 bool HidesAllOnPurpose(const std::optional<std::string>& mask);
@@ -24,7 +25,7 @@ WorkerLayout LayOutGpuWorkers(const Selection& selection, const std::vector<std:
 ClientSetup GpuClientSetup(const std::string& platform_name, const ClientRequest& request);
 
 // Labels the next visible device with the index that the vendor's tools give its GPU.
-void AddGpuLabel(const std::string& accelerator, int index, const Chip& chip,
+void AddGpuLabel(const std::string& accelerator, const std::string& index, const Chip& chip,
                  AcceleratorProfile& profile);
 
 // `failure` with its likely cause if this process is a forked child; nothing if it is not.
@@ -45,6 +46,11 @@ class MaskMemory {
   // FailedPrecondition if it has another GPU than `visible` at one of `devices`.
   Status Check(const std::string& masks, const std::vector<std::string>& fallback,
                const std::vector<std::string>& visible, const std::vector<int>& devices) const;
+
+  // Expect() or Check(), for a driver whose only sign of being awake is an open node. `masks` is
+  // empty if there is none.
+  Status Agree(bool is_awake, const std::string& masks, const std::vector<std::string>& fallback,
+               const std::vector<std::string>& visible, const std::vector<int>& devices);
 
  private:
   Published<std::vector<std::string>> expected_;

@@ -7,8 +7,10 @@
 namespace pjrt_bridge {
 namespace {
 
-// "rocm" is not reserved, so that a program that registers its own accelerator of that name works.
+// "rocm" and "xpu" are not reserved, so that a program that registers its own of that name works.
 constexpr const char* kReservedNames[] = {"gpu", "auto", "cpu", "cuda", "tpu"};
+// What "gpu" can mean, in order of preference.
+constexpr const char* kGpuNames[] = {"cuda", "rocm", "xpu"};
 
 }  // namespace
 
@@ -20,7 +22,7 @@ bool internal::IsValidName(const std::string& name) {
 }
 
 bool internal::CanMean(const std::string& general, const std::string& specific) {
-  return general == specific || (general == "gpu" && (specific == "cuda" || specific == "rocm"));
+  return general == specific || (general == "gpu" && Contains(kGpuNames, specific));
 }
 
 struct AcceleratorRegistry::Entry {
@@ -32,7 +34,7 @@ struct AcceleratorRegistry::Entry {
 
 AcceleratorRegistry::AcceleratorRegistry() {
   using namespace internal;
-  for (auto& accelerator : {MakeCpu(), MakeCuda(), MakeTpu(), MakeRocm()}) {
+  for (auto& accelerator : {MakeCpu(), MakeCuda(), MakeTpu(), MakeRocm(), MakeXpu()}) {
     Push(accelerator->name(), Origin::kBuiltIn, accelerator);
   }
 }
@@ -114,16 +116,20 @@ StatusOr<const Accelerator*> AcceleratorRegistry::LookUp(const std::string& name
                               StrCat("Use one of auto, ", Join(names, ", "), "."));
 }
 
-// The kind of GPU that has a usable device. If neither has, the one whose chips are present, so
-// that the caller's error explains them.
+// The kind of GPU that has a usable device. If none has, the one whose chips are present, so that
+// the caller's error explains them. A processor's own graphics comes after both.
 const Accelerator* AcceleratorRegistry::GpuOf(const Host& host) const {
-  const Accelerator* cuda = Newest("cuda", {Origin::kBuiltIn})->accelerator.get();
-  const Accelerator* rocm = Newest("rocm", {Origin::kBuiltIn})->accelerator.get();
-  Availability amd = *rocm->Probe(host);
-  if (amd.chips.empty()) return cuda;
-  Availability nvidia = *cuda->Probe(host);
-  bool amd_serves = nvidia.device_count == 0 && amd.device_count > 0 && !amd.only_by_name;
-  return nvidia.chips.empty() || amd_serves ? rocm : cuda;
+  const Accelerator* best = nullptr;
+  std::pair<bool, bool> best_merit;
+  for (const char* name : kGpuNames) {
+    const Accelerator* kind = Newest(name, {Origin::kBuiltIn})->accelerator.get();
+    Availability found = *kind->Probe(host);
+    std::pair merit(!found.chips.empty() && !found.only_by_name, found.device_count > 0);
+    if (best != nullptr && merit <= best_merit) continue;
+    best = kind;
+    best_merit = merit;
+  }
+  return best;
 }
 
 std::vector<std::string> AcceleratorRegistry::Names() const {
@@ -137,7 +143,7 @@ std::vector<std::string> AcceleratorRegistry::Names() const {
 
 StatusOr<const Accelerator*> AcceleratorRegistry::Detect(
     const Host& host, std::vector<std::string>* passed_over) const {
-  for (const char* name : {"tpu", "cuda", "rocm"}) {
+  for (const char* name : {"tpu", "cuda", "rocm", "xpu"}) {
     if (Newest(name, {Origin::kRegistered}) != nullptr) continue;  // Chosen only by name.
     const Accelerator* accelerator = *Find(name);
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability found, accelerator->Probe(host));

@@ -116,7 +116,7 @@ class Cuda : public GpuAccelerator {
     profile.torch_runtime = "cuda";
     GpuInventory gpus = FindGpus(host);
     for (int index : Identified(host, gpus))
-      AddGpuLabel(name(), index, gpus.usable[index].chip, profile);
+      AddGpuLabel(name(), StrCat(index), gpus.usable[index].chip, profile);
     if (!gpus.chips.empty()) ProfileToolkit(host, gpus, profile);
     return profile;
   }

@@ -67,11 +67,7 @@ class Rocm : public GpuAccelerator {
   Status CheckDriverAgrees(const Host& now, const Host& wanted,
                            const std::vector<int>& devices) const override {
     VisibleAmdGpus visible = Visible(wanted);
-    if (!Contains(OwnOpenFiles(now), kComputeNode)) {
-      mask_memory.Expect(AsText(visible.positions));
-      return OkStatus();
-    }
-    return mask_memory.Check(visible.masks.empty() ? "all the GPUs" : visible.masks,
+    return mask_memory.Agree(Contains(OwnOpenFiles(now), kComputeNode), visible.masks,
                              AsText(Visible(now).positions), AsText(visible.positions), devices);
   }
 
@@ -98,7 +94,7 @@ class Rocm : public GpuAccelerator {
     AmdInventory gpus = FindAmdGpus(host);
     if (gpus.chips.empty()) return profile;
     for (int position : ApplyRocmMasks(host, gpus.usable).positions) {
-      AddGpuLabel(name(), position, gpus.usable[position].chip, profile);
+      AddGpuLabel(name(), StrCat(position), gpus.usable[position].chip, profile);
     }
     profile.facts["driver"] = host.Read("/sys/module/amdgpu/version");
     profile.facts["ROCm"] = InstalledRocm(host);

@@ -168,9 +168,9 @@ class PJRT_BRIDGE_API Accelerator {
   virtual std::vector<std::string> UnsafeImports(const Host& host) const;
 };
 
-// Accelerators by name: cpu, cuda, tpu and rocm, then those registered, then those that installed
-// packages or PJRT_NAMES_AND_LIBRARY_PATHS offer. Lock-free, so it can be used from any thread and
-// after any fork.
+// Accelerators by name: cpu, cuda, tpu, rocm and xpu, then those registered, then those that
+// installed packages or PJRT_NAMES_AND_LIBRARY_PATHS offer. Lock-free, so it can be used from any
+// thread and after any fork.
 class PJRT_BRIDGE_API AcceleratorRegistry {
  public:
   AcceleratorRegistry();
@@ -181,13 +181,13 @@ class PJRT_BRIDGE_API AcceleratorRegistry {
 
   // Replaces an earlier accelerator of the same name, unless that one is cpu, cuda or tpu.
   Status Register(std::shared_ptr<const Accelerator> accelerator);
-  // Ignores letter case and surrounding space. "gpu" is whichever of cuda and rocm the host has.
-  // The result lives as long as the registry.
+  // Ignores letter case and surrounding space. "gpu" is whichever of cuda, rocm and xpu the host
+  // has. The result lives as long as the registry.
   StatusOr<const Accelerator*> Find(const std::string& name) const;
   StatusOr<const Accelerator*> Find(const std::string& name, const Host& host) const;
   // The built-in and registered ones. Others are looked for only when they are named.
   std::vector<std::string> Names() const;
-  // The first of tpu, cuda and rocm that has a usable device, else cpu. `passed_over` gets a
+  // The first of tpu, cuda, rocm and xpu that has a usable device, else cpu. `passed_over` gets a
   // sentence for each earlier one that is present but unusable.
   StatusOr<const Accelerator*> Detect(const Host& host,
                                       std::vector<std::string>* passed_over = nullptr) const;

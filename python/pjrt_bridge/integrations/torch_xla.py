@@ -52,7 +52,7 @@ def spawn(
     accelerator = pb.resolve(
         options.get("accelerator", "auto"), options.get("devices", "auto")
     ).accelerator
-    if accelerator in ("cuda", "rocm"):
+    if accelerator in ("cuda", "rocm", "xpu"):
         raise pb.InvalidArgumentError(
             "torch_xla has no CUDA or ROCm support.",
             'Use pjrt_bridge.spawn with torch\'s own CUDA, or pass accelerator="cpu".',
