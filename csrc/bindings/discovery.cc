@@ -41,7 +41,7 @@ py::object ProfileOf(const std::string& name) {
     conflict = py::make_tuple(profile.conflict.message(), profile.conflict.hint());
   return ValueClass("AcceleratorProfile")(profile.variables, facts, conflict, profile.device_labels,
                                           profile.torch_device, profile.torch_backend,
-                                          profile.torch_runtime);
+                                          profile.torch_runtime, profile.jax_platform);
 }
 
 }  // namespace

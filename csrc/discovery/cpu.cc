@@ -31,6 +31,7 @@ class Cpu : public Accelerator {
     profile.variables = {kCountVariable};
     profile.torch_device = "cpu";
     profile.torch_backend = "gloo";
+    profile.jax_platform = "cpu";
     return profile;
   }
 

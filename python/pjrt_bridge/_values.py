@@ -59,6 +59,7 @@ class AcceleratorProfile:
     torch_device: str
     torch_backend: str
     torch_runtime: str
+    jax_platform: str
 
 
 @dataclass(frozen=True)

@@ -109,6 +109,7 @@ struct AcceleratorProfile {
   std::string torch_device;
   std::string torch_backend;
   std::string torch_runtime;  // The attribute of torch.version that a build for it sets, if any.
+  std::string jax_platform;   // JAX's name for it. Empty if that is not known.
 };
 
 // How an accelerator behaves under a launcher that starts several tasks on a host.
