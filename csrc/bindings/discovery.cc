@@ -56,6 +56,13 @@ void BindDiscovery(py::module_& module) {
     return Unwrap(internal::OutsideNames(PythonHost(), AcceleratorRegistry::Global()));
   });
   module.def("_discover_one", DiscoverNamed, "accelerator"_a);
+  module.def(
+      "_is_only_by_name",
+      [](const std::string& name) {
+        return internal::DiscoverOne(name, PythonHost(), AcceleratorRegistry::Global())
+            .only_by_name;
+      },
+      "accelerator"_a);
   module.def("_profile", ProfileOf, "accelerator"_a);
   module.def("discover", DiscoverKnown,
              "What each accelerator offers on this host now. Uses no network and wakes no driver.");

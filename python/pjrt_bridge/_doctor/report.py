@@ -65,6 +65,13 @@ def _examine(name: str, found: pb.Availability, named: bool, patience: float) ->
             f"process {pid} ({command}): {node}" for pid, command, node in holders
         ),
     }
+    if found.chips and not named and pb.native._is_only_by_name(name):
+        return Finding(
+            "absent",
+            facts,
+            "This host's only such GPU is its processor's own, which detection passes over.",
+            f"To check it, pass --accelerator {name}.",
+        )
     if found.device_count == 0:
         hint = found.hint or "Run on a host that has one, or choose another accelerator."
         if named or found.chips:
