@@ -12,46 +12,78 @@ import torch.distributed as dist
 
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
+from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._frameworks.torch.job_store import TorchStore
 from pjrt_bridge._launcher.caller.planning import warn
-from pjrt_bridge.integrations import _rendezvous, _torch_tpu
+from pjrt_bridge.integrations import _rendezvous, _teardown, _torch_tpu
 
 __all__ = ["TorchStore", "process_group"]
 
 
 @contextlib.contextmanager
 def process_group(
-    backend: str | None = None, *, timeout: timedelta = timedelta(minutes=30)
+    backend: str | None = None, *, timeout: timedelta | None = None
 ) -> Iterator[torch.device]:
     """Sets up torch's default process group for the job, and yields this replica's device.
 
     Works in a worker, directly under torchrun, srun or mpirun, and alone as a job of one.
-    The backend is by default gloo on cpu and nccl on GPUs. It makes no PJRT client.
+    The backend is by default gloo on cpu, nccl on cuda and xccl on xpu, and the timeout is torch's
+    for that backend. It makes no PJRT client.
     """
     place = pb.placement()
     device, usual_backend = _own_device_and_backend(place)
-    backend = (backend or usual_backend).strip().lower()
+    backend = "".join((backend or "").lower().split()).strip(",") or usual_backend
+    on_device = _backend_for(device, backend)
+    meeting_timeout = timeout or dist.constants.default_pg_timeout
+    if timeout is None and on_device == "nccl":  # torch sees it only when it is the sole backend.
+        timeout = dist.constants.default_pg_nccl_timeout
     _frameworks.apply_remedies()
+    _teardown.wait_for_last(meeting_timeout)
     with _rendezvous.loopback_on_one_host():
-        if device.type == "cuda":
-            torch.cuda.set_device(device)
+        _make_current(device)
         dist.init_process_group(
             backend,
-            store=_rendezvous.job_store(timeout),
+            store=_rendezvous.job_store(meeting_timeout),
             rank=place.process_index,
             world_size=place.process_count,
             timeout=timeout,
-            device_id=device if backend == "nccl" else None,
+            device_id=device if on_device in ("nccl", "xccl") else None,
         )
+
+        def abandon() -> None:
+            _make_current(device)
+            if on_device == "nccl":  # Destroying it would wait for the peers.
+                required(dist.distributed_c10d, "_abort_process_group")()
+            _destroy()
+
         try:
             yield device
-        except BaseException:
-            if backend == "nccl" and dist.is_initialized():
-                dist.distributed_c10d._abort_process_group()  # Destroying it would wait for peers.
+        except BaseException as error:
+            if isinstance(error, SystemExit) and error.code in (None, 0):
+                _destroy()
+            elif dist.is_initialized():
+                _teardown.begin(abandon)
             raise
-        finally:
-            if dist.is_initialized():
-                dist.destroy_process_group()
+        _destroy()
+
+
+def _backend_for(device: torch.device, backend: str) -> str | None:
+    """Which part of a backend such as "cpu:gloo,cuda:nccl" serves the device."""
+    if ":" not in backend:
+        return backend if device.type != "cpu" else None
+    pairs = (pair.partition(":") for pair in backend.split(","))
+    return next((name for kind, _, name in pairs if kind == device.type), None)
+
+
+def _make_current(device: torch.device) -> None:
+    """For the calling thread."""
+    if device.type in ("cuda", "xpu"):
+        getattr(torch, device.type).set_device(device)
+
+
+def _destroy() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
 
 
 def _own_device_and_backend(place: pb.Placement) -> tuple[torch.device, str]:
