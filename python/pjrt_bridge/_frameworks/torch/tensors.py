@@ -5,9 +5,11 @@ import importlib
 import operator
 from typing import Any
 
+from pjrt_bridge import native
 from pjrt_bridge._frameworks.framework import SMALLEST_BLOCK, Journey, required
 
 _PAGE_OFFSET = 64  # Of a large allocation: torch's alignment, after the header that malloc writes.
+_GPUS = ("cuda", "xpu")
 
 
 class TensorReducer:
@@ -47,6 +49,10 @@ class TensorReducer:
         is_large = memory.device.type == "cpu" and memory.nbytes() >= SMALLEST_BLOCK
         return bool(self._journey.write_block and is_large)
 
+    def _leaves_gpu(self, memory: Any) -> bool:
+        """Plain pickle would keep the GPU's index, which means another GPU to the reader."""
+        return memory.device.type in _GPUS and not self._journey.shares_all
+
     def _reduce_typed(self, storage: Any) -> Any:
         """torch wraps a storage anew for each view, so pickle would write it once for each."""
         memory = required(storage, "_untyped_storage")
@@ -59,7 +65,7 @@ class TensorReducer:
         return NotImplemented if first is storage else _same_as(first)
 
     def _reduce_wrapped(self, memory: Any, dtype: Any) -> Any:
-        if not (self._is_to_share(memory) or self._is_block(memory)):
+        if not (self._is_to_share(memory) or self._is_block(memory) or self._leaves_gpu(memory)):
             return NotImplemented
         return required(self._reductions, "rebuild_typed_storage"), (self._memory_of(memory), dtype)
 
@@ -67,6 +73,9 @@ class TensorReducer:
         return self._memories.setdefault(id(storage), _Memory(storage))
 
     def _reduce_memory(self, memory: Any) -> Any:
+        if self._leaves_gpu(memory):
+            staged = self._torch.empty(0, dtype=self._torch.uint8, device="cpu").set_(memory.cpu())
+            return _from_gpu, (staged, None if self._journey.on_cpu else memory.device.type)
         if self._is_to_share(memory):
             with contextlib.suppress(_PrivateMappingError):
                 return self._share(memory)
@@ -92,7 +101,7 @@ class TensorReducer:
 
 
 class _Memory:
-    """An untyped storage that is shared or large. It arrives as one."""
+    """An untyped storage that is shared, large or on a GPU. It arrives as one."""
 
     def __init__(self, storage: Any) -> None:
         self.storage = storage
@@ -104,6 +113,15 @@ class _PrivateMappingError(Exception):
 
 def _from_block(storage_class: Any, block: Any) -> Any:
     return block.place(lambda: storage_class(block.size), storage_class.data_ptr)
+
+
+def _from_gpu(staged: Any, kind: str | None) -> Any:
+    """On the reading replica's own device if that is of this `kind`, and otherwise on the CPU."""
+    if kind:
+        accelerator, index = native._own_device()
+        if native._profile(accelerator).torch_device == kind:
+            staged = staged.to(f"{kind}:{index}")
+    return staged.untyped_storage()
 
 
 def _from_file(storage_class: Any, path: str, size: int) -> Any:
