@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import inspect
 import operator
 from typing import Any
 
@@ -38,6 +39,8 @@ class TensorReducer:
         is_tensor = issubclass(kind, torch.Tensor) and kind is not torch.nn.Parameter
         if self._journey.on_cpu and is_tensor and obj.device.type not in ("cpu", "meta"):
             return _same_as(obj.detach().cpu().requires_grad_(obj.requires_grad))
+        if self._journey.shares_all and kind in (torch.Tensor, torch.nn.Parameter) and obj.is_cuda:
+            return self._share_cuda(obj)
         return NotImplemented
 
     def _is_to_share(self, memory: Any) -> bool:
@@ -98,6 +101,28 @@ class TensorReducer:
         # torch has counted one reader, who uncounts itself. Here there are any number.
         memory._shared_decref()
         return _from_counted_file, (rebuild, arguments)
+
+    def _share_cuda(self, tensor: Any) -> Any:
+        """torch counts one reader of the memory, and frees it only at a count of exactly zero.
+        Here there are any number, who may be killed. So the launch holds it, and none is counted.
+        """
+        assert self._journey.keep
+        self._journey.keep(tensor.detach())  # Which outlasts a change of the tensor's `data`.
+        return self._uncounted(required(self._reductions, "reduce_tensor")(tensor))
+
+    def _uncounted(self, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+        """A sparse or nested tensor has a function and its arguments for each dense part."""
+        rebuild = required(self._reductions, "rebuild_cuda_tensor")
+        parts = [self._uncounted(part) if type(part) is tuple else part for part in reduced]
+        for place in (place + 1 for place, part in enumerate(parts) if part is rebuild):
+            call = inspect.signature(rebuild).bind(*parts[place])
+            if counters := call.arguments["ref_counter_handle"]:  # An empty tensor has none.
+                release = required(self._torch.UntypedStorage, "_release_ipc_counter_cuda")
+                release(counters, call.arguments["ref_counter_offset"])
+                # A reader passes over counters that are gone, as they are once their writer is.
+                call.arguments["ref_counter_handle"] = counters + b"-absent"
+            parts[place] = call.args
+        return tuple(parts)
 
 
 class _Memory:
