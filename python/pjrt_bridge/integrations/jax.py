@@ -1,4 +1,4 @@
-"""One JAX program over the processes of a job. Tested with JAX 0.10, on CPU.
+"""One JAX program over the processes of a job. Tested with JAX 0.10.
 
 JAX owns the devices in these processes, and ranks in exchanges there are process indices.
 """
@@ -8,20 +8,25 @@ import contextlib
 import io
 import os
 import pickle
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cloudpickle
 import jax
+import jax.extend.backend
 import numpy as np
+from jax._src import xla_bridge
 from jax.experimental import multihost_utils
 
 import pjrt_bridge as pb
 from pjrt_bridge import native
 from pjrt_bridge._exchanges import stores
+from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._frameworks.torch import job_store
 from pjrt_bridge._launcher import variables
 from pjrt_bridge._launcher.caller import ports
+from pjrt_bridge._launcher.caller.planning import warn
 
 __all__ = ["initialize", "spawn"]
 
@@ -62,7 +67,8 @@ def _share(process_count: object, options: dict[str, Any]) -> int | None:
 def initialize() -> None:
     """Sets up `jax.distributed` for this process's place in its job, and its share of the devices.
 
-    Call it before JAX first computes. It is safe to repeat, and starts no service in a job of one.
+    Call it before JAX first computes. JAX then computes on the job's accelerator, or raises.
+    It is safe to repeat, and starts no service in a job of one.
     """
     _initialize(None)
 
@@ -96,8 +102,52 @@ def _choose_devices(accelerator: str, devices: list[int], cpu_devices: int | Non
         # A share of one is also the default, so it leaves the count to JAX's own settings.
         if (count := cpu_devices or len(devices)) > 1:
             jax.config.update("jax_num_cpu_devices", count)
-    elif accelerator in ("cuda", "rocm"):
-        jax.config.update(f"jax_{accelerator}_visible_devices", ",".join(map(str, devices)))
+        return
+    platform = _choose_platform(accelerator)
+    if f"jax_{platform}_visible_devices" in jax.config.values:
+        jax.config.update(f"jax_{platform}_visible_devices", ",".join(map(str, devices)))
+
+
+def _choose_platform(accelerator: str) -> str:
+    """Makes JAX's name for the accelerator its default platform, and returns that name."""
+    stated = (jax.config.jax_platforms or "").replace(",", " ").lower().split()
+    # Only the user knows what JAX calls an accelerator that is not built in.
+    users = next((name for name in stated if name != "cpu"), None)
+    platform = native._profile(accelerator).jax_platform or users or accelerator
+    if stated and not {platform, "gpu"} & {*stated}:
+        warn(
+            f"Ignoring JAX_PLATFORMS={','.join(stated)}, since this job runs on {accelerator}. To "
+            'compute on the CPU, launch with accelerator="cpu" or set PJRT_DEVICE=CPU.'
+        )
+    jax.config.update("jax_platforms", f"{platform},cpu")  # Callbacks need the CPU's.
+    # JAX passes over "cuda" in that list if it sees no node, but not if it is also named here.
+    if "jax_platform_name" in jax.config.values:
+        jax.config.update("jax_platform_name", platform)
+    if required(xla_bridge, "backends_are_initialized")() and not _computes_on(platform):
+        raise RuntimeError(f"it chose another platform than {platform} before initialize().")
+    return platform
+
+
+def _computes_on(platform: str) -> bool:
+    return bool(jax.extend.backend.backends().get(platform) is jax.extend.backend.get_backend())
+
+
+@contextlib.contextmanager
+def _explaining_a_missing_backend() -> Iterator[None]:
+    """JAX's own advice is to let it choose a platform, which is the failure that we prevent."""
+    try:
+        yield
+    except RuntimeError as error:
+        if not re.match("(Unable to initialize|Unknown) backend", str(error)):
+            raise
+        accelerator = native._own_device()[0]
+        raise pb.FailedPreconditionError(
+            f"This job runs on {accelerator}, and JAX lacks a backend. "
+            + str(error).partition(" (set JAX_PLATFORMS")[0],
+            'Install JAX and its plugin together, as with `pip install "pjrt-bridge[jax,cuda]"`, '
+            f"and run `pjrt-bridge doctor --accelerator {accelerator}`. For the CPU, launch with "
+            'accelerator="cpu".',
+        ) from error
 
 
 def _connect(devices: list[int]) -> None:
@@ -144,7 +194,8 @@ class _Process:
         if pb.local_ordinal() % pb.placement().devices_per_process != 0:
             return []
         _initialize(self._cpu_devices)
-        result = _as_numpy(self.fn(pb.process_index(), *args))
+        with _explaining_a_missing_backend():
+            result = _as_numpy(self.fn(pb.process_index(), *args))
         if os.getpid() != self._caller_pid:  # In a join, the caller may go on to use JAX.
             jax.distributed.shutdown()
         return [result]
