@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import itertools
 import os
 import tempfile
@@ -10,28 +11,34 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from lightning.fabric.connector import _Connector
-from lightning.fabric.strategies.launchers import multiprocessing as fabric_launchers
-from lightning.fabric.utilities.seed import _collect_rng_states, _set_rng_states
-from lightning.pytorch import LightningDataModule
-from lightning.pytorch.strategies.launchers import multiprocessing as trainer_launchers
-from lightning.pytorch.trainer.connectors import data_connector
-from lightning.pytorch.trainer.connectors.accelerator_connector import _AcceleratorConnector
-from lightning.pytorch.trainer.states import RunningStage, TrainerFn
 from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 
 import pjrt_bridge as pb
+from pjrt_bridge._frameworks import import_hook
 from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._launcher.caller.planning import warn
 from pjrt_bridge._launcher.wire import pickling
 
 _LOST = object()
+# Under each of Lightning's names: the Trainer's package, and Fabric's.
+_PACKAGES = (("lightning.pytorch", "lightning.fabric"), ("pytorch_lightning", "lightning_fabric"))
+
+
+def _beside(owner: object, path: str) -> Any:
+    """What a path such as "{fabric}.utilities.seed:name" names, in the Lightning of `owner`."""
+    modules = tuple(base.__module__ for base in type(owner).__mro__)
+    trainer, fabric = next(
+        pair for pair in _PACKAGES if any(module.startswith(pair) for module in modules)
+    )
+    module, name = path.format(trainer=trainer, fabric=fabric).split(":")
+    return required(importlib.import_module(module), name)
 
 
 def after_choosing_strategy(check: Callable[[Any, object], None]) -> None:
     """Has every Trainer and Fabric call `check(strategy, cluster_environment)` as it is built."""
 
-    def extend(connector_class: Any) -> None:
+    def extend(class_name: str, module: Any) -> None:
+        connector_class = required(module, class_name)
         choose = required(connector_class, "_lazy_init_strategy")
 
         @functools.wraps(choose)
@@ -41,28 +48,33 @@ def after_choosing_strategy(check: Callable[[Any, object], None]) -> None:
 
         connector_class._lazy_init_strategy = choose_and_check
 
-    extend(_AcceleratorConnector)
-    extend(_Connector)
+    for trainer, fabric in _PACKAGES:
+        for module, class_name in (
+            (f"{trainer}.trainer.connectors.accelerator_connector", "_AcceleratorConnector"),
+            (f"{fabric}.connector", "_Connector"),
+        ):
+            import_hook.when_imported(module, functools.partial(extend, class_name))
 
 
 class GlobalState:
     """The settings that a script makes under its main guard. Reading them does not start CUDA."""
 
-    def __init__(self) -> None:
+    def __init__(self, strategy: Any) -> None:
         self._deterministic = torch.are_deterministic_algorithms_enabled()
         self._warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
         self._benchmark = torch.backends.cudnn.benchmark
         self._dtype = torch.get_default_dtype()
-        self._generators = _collect_rng_states(include_cuda=False)
+        collect = _beside(strategy, "{fabric}.utilities.seed:_collect_rng_states")
+        self._generators = collect(include_cuda=False)
         self._precision = None
         with contextlib.suppress(RuntimeError):  # Raised if torch's per-backend settings were used.
             self._precision = torch.get_float32_matmul_precision()
 
-    def restore(self) -> None:
+    def restore(self, strategy: Any) -> None:
         torch.use_deterministic_algorithms(self._deterministic, warn_only=self._warn_only)
         torch.backends.cudnn.benchmark = self._benchmark
         torch.set_default_dtype(self._dtype)
-        _set_rng_states(self._generators)
+        _beside(strategy, "{fabric}.utilities.seed:_set_rng_states")(self._generators)
         if self._precision:
             torch.set_float32_matmul_precision(self._precision)
 
@@ -76,13 +88,36 @@ def _refuse_other_devices(strategy: Any) -> None:
         )
 
 
-# Lightning recognises a launcher that needs a function by its base class.
-class _FabricLauncher(fabric_launchers._MultiProcessingLauncher):
+class _Launcher:
     is_interactive_compatible = True
+    package: str
+    _strategy: Any
+
+    def __reduce__(self) -> Any:
+        return _new_launcher, type(self).__bases__, vars(self)
+
+
+@functools.cache
+def _launcher_class(ours: type, lightnings: type) -> Any:
+    """Lightning recognises a launcher that needs a function by its base class."""
+    return type(ours.__name__, (ours, lightnings), {})
+
+
+def _new_launcher(ours: type, lightnings: type) -> object:
+    return object.__new__(_launcher_class(ours, lightnings))
+
+
+def _make_launcher(ours: type[_Launcher], strategy: Any) -> Any:
+    _refuse_other_devices(strategy)
+    path = f"{ours.package}.strategies.launchers.multiprocessing:_MultiProcessingLauncher"
+    return _launcher_class(ours, _beside(strategy, path))(strategy)
+
+
+class _FabricLauncher(_Launcher):
+    package = "{fabric}"
 
     def launch(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        strategy: Any = self._strategy
-        return strategy.spawn(
+        return self._strategy.spawn(
             _first_result, functools.partial(function, *args, **kwargs), os.getpid()
         )[0]
 
@@ -103,20 +138,20 @@ def _first_result(call: "functools.partial[Any]", caller_pid: int) -> Any:
     return result if os.getpid() == caller_pid or pb.local_ordinal() == 0 else None
 
 
-class _TrainerLauncher(trainer_launchers._MultiProcessingLauncher):
-    is_interactive_compatible = True
+class _TrainerLauncher(_Launcher):
+    package = "{trainer}"
 
     def launch(
         self, function: Callable[..., Any], *args: Any, trainer: Any = None, **kwargs: Any
     ) -> Any:
-        strategy: Any = self._strategy
+        strategy = self._strategy
         call = functools.partial(function, *args, **kwargs)
         if trainer is None:
             return strategy.spawn(_first_result, call, os.getpid())[0]
         results, state = strategy.spawn(_run_stage, trainer, call, os.getpid())[0]
         if state is not None:
             for data in (*args, *kwargs.values()):
-                if isinstance(data, LightningDataModule):
+                if isinstance(data, _beside(trainer, "{trainer}:LightningDataModule")):
                     trainer.datamodule, data.trainer = data, trainer
             state.restore(trainer)
         return results
@@ -126,16 +161,14 @@ class FabricLaunching:
     _launcher: Any
 
     def _configure_launcher(self: Any) -> None:
-        _refuse_other_devices(self)
-        self._launcher = _FabricLauncher(self)
+        self._launcher = _make_launcher(_FabricLauncher, self)
 
 
 class TrainerLaunching:
     _launcher: Any
 
     def _configure_launcher(self: Any) -> None:
-        _refuse_other_devices(self)
-        self._launcher = _TrainerLauncher(self)
+        self._launcher = _make_launcher(_TrainerLauncher, self)
 
 
 def _run_stage(trainer: Any, call: "functools.partial[Any]", caller_pid: int) -> tuple[Any, Any]:
@@ -149,7 +182,7 @@ def _run_stage(trainer: Any, call: "functools.partial[Any]", caller_pid: int) ->
             results = call()
     finally:
         trainer.strategy._launcher = launcher
-    if trainer.state.fn == TrainerFn.PREDICTING and trainer.predict_loop.return_predictions:
+    if trainer.state.fn == "predict" and trainer.predict_loop.return_predictions:
         results = _all_predictions(trainer)
     if os.getpid() == caller_pid:  # It joined another launcher's job, so the state is in place.
         return results, None
@@ -160,7 +193,7 @@ def _run_stage(trainer: Any, call: "functools.partial[Any]", caller_pid: int) ->
 @contextlib.contextmanager
 def _predicting_whole_batches(trainer: Any) -> Iterator[None]:
     """Deals out batches, not samples, so that the results can be put back in the loader's order."""
-    connector: Any = data_connector._DataConnector
+    connector = _beside(trainer, "{trainer}.trainer.connectors.data_connector:_DataConnector")
     resolve = required(connector, "_resolve_sampler")
 
     def resolve_by_batch(
@@ -168,7 +201,7 @@ def _predicting_whole_batches(trainer: Any) -> Iterator[None]:
     ) -> Any:
         batches: Any = loader.batch_sampler
         by_batch = (
-            mode == RunningStage.PREDICTING
+            mode == "predict"
             and type(batches) is BatchSampler
             and type(batches.sampler) is SequentialSampler
         )
@@ -180,7 +213,7 @@ def _predicting_whole_batches(trainer: Any) -> Iterator[None]:
     module = trainer.lightning_module
     allowed = module.allow_zero_length_dataloader_with_multiple_devices
     connector._resolve_sampler = resolve_by_batch
-    if trainer.state.fn == TrainerFn.PREDICTING:  # There may be fewer batches than replicas.
+    if trainer.state.fn == "predict":  # There may be fewer batches than replicas.
         module.allow_zero_length_dataloader_with_multiple_devices = True
     try:
         yield
@@ -259,7 +292,7 @@ class _TrainerState:
     """What a stage changed in a worker, to be put into the caller's trainer and module."""
 
     def __init__(self, trainer: Any, originals: dict[str, object]) -> None:
-        self._fitted = trainer.state.fn == TrainerFn.FITTING
+        self._fitted = trainer.state.fn == "fit"
         checkpoint = (
             trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
             if self._fitted
