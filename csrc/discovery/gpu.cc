@@ -20,18 +20,13 @@ std::string Assignment(const std::string& variable, const std::string& value) {
   return StrCat(variable, "=", value.empty() ? "\"\"" : value);
 }
 
-WorkerLayout GpuAccelerator::LayOutGpuWorkers(const Host& host, const Selection& selection,
-                                              const std::vector<std::string>& visible,
-                                              const std::vector<std::string>& masks) const {
+WorkerLayout LayOutGpuWorkers(const Selection& selection, const std::vector<std::string>& visible,
+                              const std::vector<std::string>& masks) {
   Selection renumbered = selection;
   renumbered.devices = Iota(selection.devices.size());
   WorkerLayout layout;
   for (int process = 0; process < selection.process_count; ++process) {
     layout.workers.push_back({{}, renumbered.Share(process)});
-  }
-  // Left to itself, JAX falls back to the CPU. It needs that platform too, for its callbacks.
-  if (!host.Variable("JAX_PLATFORMS")) {
-    layout.import_environment["JAX_PLATFORMS"] = jax_platform_ + ",cpu";
   }
   if (selection.devices == Iota(visible.size())) return layout;
   for (const std::string& mask : masks) {

@@ -17,6 +17,11 @@ bool HidesAllOnPurpose(const std::optional<std::string>& mask);
 // Such as CUDA_VISIBLE_DEVICES=0,1.
 std::string Assignment(const std::string& variable, const std::string& value);
 
+// Every worker sees all the selected GPUs in order, so that cuda:LOCAL_RANK is its own. `visible`
+// names the caller's GPUs as a mask would, and a subset is written to each of `masks`.
+WorkerLayout LayOutGpuWorkers(const Selection& selection, const std::vector<std::string>& visible,
+                              const std::vector<std::string>& masks);
+
 ClientSetup GpuClientSetup(const std::string& platform_name, const ClientRequest& request);
 
 // Labels the next visible device with the index that the vendor's tools give its GPU.
@@ -65,21 +70,11 @@ class GpuAccelerator : public Accelerator {
   TaskTraits UnderTasks(const Host& host) const final;
 
  protected:
-  // `collectives` is the vendor's library of them, and `jax_platform` is JAX's name for its GPUs.
-  GpuAccelerator(std::string collectives, std::string jax_platform)
-      : collectives_(std::move(collectives)), jax_platform_(std::move(jax_platform)) {}
-
-  const std::string& jax_platform() const { return jax_platform_; }
-
-  // Every worker sees all the selected GPUs in order, so that cuda:LOCAL_RANK is its own. `visible`
-  // names the caller's GPUs as a mask would, and a subset is written to each of `masks`.
-  WorkerLayout LayOutGpuWorkers(const Host& host, const Selection& selection,
-                                const std::vector<std::string>& visible,
-                                const std::vector<std::string>& masks) const;
+  // `collectives` is the vendor's library of them.
+  explicit GpuAccelerator(std::string collectives) : collectives_(std::move(collectives)) {}
 
  private:
   std::string collectives_;
-  std::string jax_platform_;
 };
 
 }  // namespace pjrt_bridge::internal

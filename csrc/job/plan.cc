@@ -5,6 +5,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/cores.h"
+#include "discovery/jax_platform.h"
 #include "discovery/variables.h"
 #include "job/outer_launcher.h"
 #include "job/rendezvous.h"
@@ -43,6 +44,7 @@ LaunchPlan PlanFrom(const Selection& selection, const Choice& choice, WorkerLayo
   std::string type = Upper(selection.accelerator);
   plan.import_environment["PJRT_DEVICE"] = type;
   plan.import_environment.merge(WithoutTorchTpu(choice, host));
+  KeepJaxOn(*choice.accelerator, host, plan.import_environment);
   plan.shared_environment[kDetectedDevice] = choice.detected ? std::optional(type) : std::nullopt;
   for (WorkerLayout::Worker& worker : layout.workers) {
     worker.environment[kWorkerShare] = Join(worker.devices);

@@ -35,7 +35,7 @@ std::optional<int> IndexAt(const GpuInventory& gpus, const std::string& address)
 
 class Cuda : public GpuAccelerator {
  public:
-  Cuda() : GpuAccelerator("NCCL", "cuda") {}
+  Cuda() : GpuAccelerator("NCCL") {}
 
   std::string name() const override { return "cuda"; }
 
@@ -67,7 +67,7 @@ class Cuda : public GpuAccelerator {
 
   StatusOr<WorkerLayout> LayOutWorkers(const Host& host,
                                        const Selection& selection) const override {
-    return LayOutGpuWorkers(host, selection, Visible(host, FindGpus(host)).entries, {kCudaMask});
+    return LayOutGpuWorkers(selection, Visible(host, FindGpus(host)).entries, {kCudaMask});
   }
 
   Status CheckDriverAgrees(const Host& now, const Host& wanted,
@@ -111,7 +111,7 @@ class Cuda : public GpuAccelerator {
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
     profile.variables = {kCudaMask, kOrder};
-    profile.jax_platform = jax_platform();
+    profile.jax_platform = "cuda";
     profile.torch_device = "cuda";
     profile.torch_backend = "nccl";
     profile.torch_runtime = "cuda";

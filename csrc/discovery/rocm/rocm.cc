@@ -22,7 +22,7 @@ std::string InstalledRocm(const Host& host) {
 
 class Rocm : public GpuAccelerator {
  public:
-  Rocm() : GpuAccelerator("RCCL", "rocm") {}
+  Rocm() : GpuAccelerator("RCCL") {}
 
   std::string name() const override { return "rocm"; }
 
@@ -60,7 +60,7 @@ class Rocm : public GpuAccelerator {
                                        const Selection& selection) const override {
     std::vector<std::string> masks = {kHipMask};
     if (host.RawVariable(kCudaMask)) masks.push_back(kCudaMask);
-    return LayOutGpuWorkers(host, selection, AsText(Visible(host).in_rocr), masks);
+    return LayOutGpuWorkers(selection, AsText(Visible(host).in_rocr), masks);
   }
 
   // Any question would wake HIP, so its open node is the only sign that it is awake.
@@ -88,7 +88,7 @@ class Rocm : public GpuAccelerator {
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
     profile.variables = {kRocrMask, kHipMask, kCudaMask};
-    profile.jax_platform = jax_platform();
+    profile.jax_platform = "rocm";
     profile.torch_device = "cuda";  // torch keeps NVIDIA's names for HIP and RCCL.
     profile.torch_backend = "nccl";
     profile.torch_runtime = "hip";

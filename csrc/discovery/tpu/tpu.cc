@@ -70,6 +70,7 @@ class Tpu : public Accelerator {
 
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
+    profile.jax_platform = "tpu";
     profile.variables = {"TPU_VISIBLE_CHIPS",
                          kVisibleDevices,
                          "TPU_VISIBLE_DEVICE_PATHS",

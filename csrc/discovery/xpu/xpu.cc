@@ -31,7 +31,7 @@ bool IsAwake(const Host& host) {
 
 class Xpu : public GpuAccelerator {
  public:
-  Xpu() : GpuAccelerator("oneCCL", "oneapi") {}
+  Xpu() : GpuAccelerator("oneCCL") {}
 
   std::string name() const override { return "xpu"; }
 
@@ -59,7 +59,7 @@ class Xpu : public GpuAccelerator {
     VisibleIntelGpus visible = Visible(host);
     Selection ascending = selection;
     std::sort(ascending.devices.begin(), ascending.devices.end());
-    WorkerLayout layout = LayOutGpuWorkers(host, ascending, Entries(visible), {kZeMask});
+    WorkerLayout layout = LayOutGpuWorkers(ascending, Entries(visible), {kZeMask});
     for (int process : Iota(layout.workers.size())) {
       std::vector<int>& share = layout.workers[process].devices = selection.Share(process);
       for (int& device : share) {
@@ -105,7 +105,7 @@ class Xpu : public GpuAccelerator {
   AcceleratorProfile Profile(const Host& host) const override {
     AcceleratorProfile profile;
     profile.variables = {kZeMask, kHierarchy, kBusOrder, kSyclSelector};
-    profile.jax_platform = jax_platform();
+    profile.jax_platform = "oneapi";
     profile.torch_device = "xpu";
     profile.torch_backend = "xccl";
     profile.torch_runtime = "xpu";
