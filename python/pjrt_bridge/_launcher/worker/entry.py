@@ -166,8 +166,12 @@ class _Worker:
             main_module.load(job.main_module)
             for accelerator in pickling.unpack(job.accelerators):
                 native.register_accelerator(accelerator)
-            count = job.replica_count
-            return [pickling.unpack_parcel(parcel, is_last=n == count - 1) for n in range(count)]
+            calls = []
+            for index in range(job.replica_count):
+                if index:  # What is unpickled may go to the replica's own device.
+                    native._bind_replica(index)
+                calls.append(pickling.unpack_parcel(parcel, is_last=index == job.replica_count - 1))
+            return calls
 
     def _hand_over_pipes(self, replica: int, pipes: list[int]) -> None:
         self._reports.send(messages.Opened(self._order.local_rank, replica), pipes)
