@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--accelerator",
         metavar="A",
-        help="auto, cpu, gpu, cuda, rocm, tpu or a vendor's name",
+        help="auto, cpu, gpu, cuda, rocm, xpu, tpu or a vendor's name",
     )
     add("--devices", metavar="D", help="auto, all, a count, or indices such as 2,0")
     add("--timeout", metavar="S", help="end the launch after S seconds, showing every stack")
