@@ -1,8 +1,8 @@
 // libcuda.so.1 for GPUs that hold data and run no kernel. Every call is synchronous.
 //
 // Like the real driver, it reads CUDA_VISIBLE_DEVICES once, in cuInit, opens /dev/nvidiactl there,
-// and does not work in a child of the process that did so. It appends "PID EVENT GPU" to the file
-// STAND_IN_LOG for each "init", "context" and "memory", where GPU is the index before the mask.
+// and does not work in a child of the process that did so. It logs each "init", "context" and
+// "memory", with the GPU's index before the mask.
 #include <cuda.h>
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -33,14 +33,6 @@ pid_t owner = 0;
 std::vector<int>& visible = *new std::vector<int>();
 std::map<CUdeviceptr, Range>& ranges = *new std::map<CUdeviceptr, Range>();
 thread_local CUcontext current = nullptr;
-
-void Log(const char* event, int gpu) {
-  const char* path = std::getenv("STAND_IN_LOG");
-  if (path == nullptr) return;
-  int file = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0644);
-  dprintf(file, "%d %s %d\n", getpid(), event, gpu);
-  close(file);
-}
 
 std::vector<int> ReadMask() {
   std::vector<int> gpus;
