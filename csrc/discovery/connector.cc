@@ -66,7 +66,10 @@ StatusOr<std::vector<int>> WantedDevices(const Request& request, const Accelerat
 StatusOr<Request> ParseRequest(const std::string& accelerator, const std::string& devices,
                                const AcceleratorRegistry& registry, const Host* host) {
   auto find = [&](const std::string& name) {
-    return host != nullptr ? registry.Find(name, *host) : registry.Find(name);
+    if (host != nullptr) return registry.Find(name, *host);
+    // Only the environment can say whether a bare plugin has taken this name.
+    return CanonicalName(name) == "xpu" ? registry.Find(name, Host::Current())
+                                        : registry.Find(name);
   };
   Request request;
   std::string name = CanonicalName(accelerator);

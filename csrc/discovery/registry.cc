@@ -12,6 +12,16 @@ constexpr const char* kReservedNames[] = {"gpu", "auto", "cpu", "cuda", "tpu"};
 // What "gpu" can mean, in order of preference.
 constexpr const char* kGpuNames[] = {"cuda", "rocm", "xpu"};
 
+// Intel's extension for OpenXLA is a bare plugin that its users list as "xpu". Such an entry takes
+// the place of the built-in accelerator. Null if `name` is another, or has no entry.
+StatusOr<const Accelerator*> ListedInstead(const std::string& name, const Host& host) {
+  const Accelerator* none = nullptr;
+  if (name != "xpu") return none;
+  static const auto* const bare = new auto(internal::MakeListed(name));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto listed, internal::ListedPlugins(host));
+  return listed.count(name) ? bare->get() : none;
+}
+
 }  // namespace
 
 std::string internal::CanonicalName(const std::string& text) { return Lower(Trim(text)); }
@@ -91,6 +101,10 @@ StatusOr<const Accelerator*> AcceleratorRegistry::Find(const std::string& name,
   std::string wanted = internal::CanonicalName(name);
   if (wanted == "gpu") return GpuOf(host);
   const Entry* entry = Newest(wanted, {Origin::kBuiltIn, Origin::kRegistered});
+  if (entry != nullptr && entry->origin == Origin::kBuiltIn) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* listed, ListedInstead(wanted, host));
+    if (listed != nullptr) return listed;
+  }
   if (entry == nullptr) entry = Newest(wanted, {Origin::kInstalled});
   if (entry != nullptr) return entry->accelerator.get();
   return LookUp(name, host);
@@ -144,7 +158,9 @@ std::vector<std::string> AcceleratorRegistry::Names() const {
 StatusOr<const Accelerator*> AcceleratorRegistry::Detect(
     const Host& host, std::vector<std::string>* passed_over) const {
   for (const char* name : {"tpu", "cuda", "rocm", "xpu"}) {
-    if (Newest(name, {Origin::kRegistered}) != nullptr) continue;  // Chosen only by name.
+    // What has replaced a built-in accelerator is chosen only by name.
+    if (Newest(name, {Origin::kRegistered}) != nullptr) continue;
+    if (auto listed = ListedInstead(name, host); listed.ok() && *listed != nullptr) continue;
     const Accelerator* accelerator = *Find(name);
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability found, accelerator->Probe(host));
     if (found.only_by_name) continue;
