@@ -6,6 +6,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/xpu/gpus.h"
+#include "discovery/xpu/selector.h"
 
 namespace pjrt_bridge::internal {
 namespace {
@@ -62,40 +63,6 @@ std::vector<IntelDevice> UnderMask(const std::string& mask, const std::vector<In
   return left;
 }
 
-// The selector is filters such as "level_zero:0,1" and "!*:cpu", with semicolons between. One with
-// "!" discards, and outranks the others. If all do, everything else is accepted.
-std::vector<int> UnderSelector(const std::string& selector, size_t count, std::string& why_short) {
-  std::set<int> accepted, discarded;
-  bool any_accepts = false;
-  for (const std::string& filter : SplitList(Lower(selector), ';')) {
-    bool discards = StartsWith(filter, "!");
-    std::vector<std::string> parts = Split(filter.substr(discards), ':');
-    if (parts.size() != 2 || parts[1].empty()) {
-      why_short = StrCat("the runtime fails at ", Quoted(filter), ", which is not backend:devices");
-      return {};
-    }
-    any_accepts |= !discards;
-    if (parts[0] != "level_zero" && parts[0] != "*") continue;
-    for (const std::string& term : SplitList(parts[1])) {
-      if (term.find('.') != term.npos) {
-        why_short = StrCat("workers cannot be given sub-devices such as ", Quoted(term),
-                           ", so use ", kHierarchy, "=FLAT to make each tile a device");
-        return {};
-      }
-      for (int index : Iota(count)) {
-        if (term == "*" || term == "gpu" || ParseInteger(term) == index) {
-          (discards ? discarded : accepted).insert(index);
-        }
-      }
-    }
-  }
-  std::vector<int> left;
-  for (int index : Iota(count)) {
-    if ((!any_accepts || accepted.count(index)) && !discarded.count(index)) left.push_back(index);
-  }
-  return left;
-}
-
 void DropIntegratedBesideCards(const std::vector<IntelGpu>& gpus,
                                std::vector<IntelDevice>& devices) {
   auto integrated = [&](const IntelDevice& device) { return gpus[device.card].is_integrated; };
@@ -118,7 +85,7 @@ VisibleIntelGpus ApplyIntelMasks(const Host& host, const std::vector<IntelGpu>& 
     visible.hidden_on_purpose = SplitList(mask) == std::vector<std::string>{"-1"};
     visible.devices = UnderMask(mask, gpus, by_tile, why_short);
   }
-  if (std::optional<std::string> selector = host.Variable(kSyclSelector)) {
+  if (std::optional<std::string> selector = host.RawVariable(kSyclSelector)) {
     masks.push_back(Assignment(kSyclSelector, *selector));
     std::vector<int> left = UnderSelector(*selector, visible.devices.size(), why_short);
     visible.selector_narrows = left.size() < visible.devices.size();

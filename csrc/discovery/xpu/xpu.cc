@@ -67,6 +67,10 @@ class Xpu : public GpuAccelerator {
                  ascending.devices.begin();
       }
     }
+    // The plugin also numbers the integrated graphics, which the bus's order puts first.
+    if (visible.devices.at(0).in_sycl != 0) {
+      layout.import_environment[kZeMask] = Join(Pick(Entries(visible), ascending.devices));
+    }
     // The selector's indices count within the mask, so under a new one they would mean others.
     if (visible.selector_narrows && layout.import_environment.count(kZeMask)) {
       layout.import_environment[kSyclSelector] = "level_zero:gpu";
@@ -91,13 +95,23 @@ class Xpu : public GpuAccelerator {
   }
 
   Status ExplainClientFailure(const Status& failure) const override {
+    auto says = [&](const char* words) {
+      return failure.message().find(words) != std::string::npos;
+    };
+    auto with_hint = [&](std::string hint) {
+      return Status(failure.code(), failure.message(), std::move(hint));
+    };
+    if (says("undefined symbol: ze")) {
+      return with_hint("Level Zero's loader is too old. Install libze1 from Intel's repository.");
+    }
+    if (says("needs libze_")) {
+      return with_hint(
+          "It is part of Level Zero, which pip does not install. Install Intel's GPU driver with "
+          "its loader: libze-intel-gpu1 and libze1.");
+    }
     if (!LacksLibrary(failure)) return BlameFork(failure, "Level Zero").value_or(failure);
-    bool of_driver = failure.message().find("needs libze_") != std::string::npos;
-    return Status(failure.code(), failure.message(),
-                  of_driver ? "It is part of Level Zero, which pip does not install. Install "
-                              "Intel's GPU driver with its loader: libze-intel-gpu1 and libze1."
-                            : StrCat("Run `", kInstall, "`, which brings oneAPI's libraries, or ",
-                                     "source the setvars.sh of oneAPI 2025."));
+    return with_hint(StrCat("Run `", kInstall, "`, which brings oneAPI's libraries, or source the ",
+                            "setvars.sh of oneAPI 2025."));
   }
 
   std::vector<std::string> DriverNodes() const override { return {"/dev/dri/renderD*"}; }
