@@ -81,6 +81,8 @@ def host(tmp_path, monkeypatch, fake_plugin):
     monkeypatch.setenv("TPU_LIBRARY_PATH", fake_plugin)
     for runtime in ("CUDA", "HIP", "ROCR"):
         monkeypatch.delenv(f"{runtime}_VISIBLE_DEVICES", raising=False)
+    for name in [name for name in os.environ if re.match("ZE_|ONEAPI_|JAX_PLATFORM", name)]:
+        monkeypatch.delenv(name)
     return described
 
 

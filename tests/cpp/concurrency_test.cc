@@ -61,7 +61,7 @@ BOOST_AUTO_TEST_CASE(AcceleratorsCanBeRegisteredDuringDiscovery) {
     return Discover(Host({}, {}), registry).at("npu" + std::to_string(index)).device_count;
   });
   BOOST_TEST(counts == (std::vector<int>{0, 1, 2, 3, 4, 5, 6, 7}));
-  BOOST_TEST(registry.Names().size() == 12u);
+  BOOST_TEST(registry.Names().size() == 13u);
 }
 
 BOOST_AUTO_TEST_CASE(ThreadsMeetInADirectoryStore) {

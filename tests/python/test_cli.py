@@ -23,7 +23,7 @@ def test_devices(host):
     table = run(COMMAND, "devices").stdout
     assert all(words in table for words in ("2 x NVIDIA H100", "tpu: This host has no TPU."))
     found = json.loads(run(COMMAND, "devices", "--json").stdout)
-    assert [*found] == ["cpu", "cuda", "rocm", "tpu"]
+    assert [*found] == ["cpu", "cuda", "rocm", "tpu", "xpu"]
     assert [*found["cuda"]] == ["device_count", "chips", "plugin", "problem", "hint"]
     assert found["cuda"]["chips"][1] == {"kind": "NVIDIA H100", "address": "0000:01:00.0"}
 
@@ -171,6 +171,7 @@ def test_doctor_proves_the_cpu_and_fails_absent_hardware_only_by_name(host):
         "cuda": "absent",
         "rocm": "absent",
         "tpu": "absent",
+        "xpu": "absent",
     }
     assert found["cpu"]["facts"]["package"].startswith("xla-cpu-pjrt ")
     assert doctor("--accelerator", " GPU", status=1)["cuda"]["status"] == "failed"

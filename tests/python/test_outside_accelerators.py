@@ -52,7 +52,7 @@ def test_a_packages_accelerator_works_by_name_everywhere(npu):
     assert command_json("devices")["npu"]["device_count"] == 4
     found = command_json("doctor")["accelerators"]["npu"]
     assert (found["status"], found["facts"]["hardware"]) == ("ok", "4 x NPU 9000")
-    assert "rocm, npu" in run(COMMAND, "doctor", "--accelerator", "xpu", status=2).stderr
+    assert "xpu, npu" in run(COMMAND, "doctor", "--accelerator", "ipu", status=2).stderr
 
 
 def test_nothing_else_pays_for_the_look_up(npu):

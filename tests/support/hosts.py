@@ -75,6 +75,32 @@ class DescribedHost:
         self.write("dev/kfd")
         return self
 
+    def intel_gpu(self, address, device="0xe20b", driver="xe", tiles=1):
+        """By default an Arc B580. Its nodes are numbered in the order of these calls."""
+        index = len([*self.root.glob("sys/class/drm/card*")])
+        card, render = f"card{index}", f"renderD{128 + index}"
+        directory = f"sys/bus/pci/devices/{address}"
+        self.pci(address, vendor="0x8086", device=device, **{"class": "0x030000"})
+        self.link(f"{directory}/driver", f"../../drivers/{driver}")
+        for node in (card, render):
+            self.link(f"{directory}/drm/{node}/device", "../..")
+            self.link(f"sys/class/drm/{node}", f"../../bus/pci/devices/{address}/drm/{node}")
+            self.write(f"dev/dri/{node}")
+        for tile in range(tiles):
+            place = f"tile{tile}/gt0" if driver == "xe" else f"drm/{card}/gt/gt{tile}"
+            self.write(f"{directory}/{place}/id", str(tile))
+        return self
+
+    def intel_max_gpus(self, count):
+        """Data Center GPU Max 1550s, which have two tiles each."""
+        for index in range(count):
+            self.intel_gpu(f"0000:{index + 1:02x}:00.0", "0x0bd5", "i915", tiles=2)
+        return self
+
+    def intel_graphics(self):
+        """A Meteor Lake processor's, whose second "gt" is for video."""
+        return self.intel_gpu("0000:00:02.0", "0x7d55", "i915", tiles=2)
+
     def holder(self, pid, node, *command):
         self.link(f"proc/{pid}/fd/7", node)
         self.write(f"proc/{pid}/cmdline", "\0".join([*command, ""]))

@@ -54,7 +54,7 @@ def spawn(
     ).accelerator
     if accelerator in ("cuda", "rocm", "xpu"):
         raise pb.InvalidArgumentError(
-            "torch_xla has no CUDA or ROCm support.",
+            "torch_xla has no CUDA, ROCm or XPU support.",
             'Use pjrt_bridge.spawn with torch\'s own CUDA, or pass accelerator="cpu".',
         )
     if accelerator == "cpu" and options.get("devices_per_process") not in (None, 1):
