@@ -5,6 +5,7 @@ launcher, whether ours or another, has learnt of the exception. So the teardown 
 """
 
 import atexit
+import sys
 import threading
 from collections.abc import Callable
 from datetime import timedelta
@@ -23,6 +24,9 @@ _last: threading.Thread | None = None
 def begin(teardown: Callable[[], None]) -> None:
     """Returns when `teardown` has, or after a moment."""
     global _last
+    if sys.is_finalizing():  # A block that was never left is being freed, and no thread can start.
+        teardown()
+        return
     _last = threading.Thread(target=teardown, name="process-group-teardown", daemon=True)
     _last.start()
     _last.join(_SECONDS_BEFORE_RAISING)

@@ -31,6 +31,36 @@ def test_a_failure_inside_the_group_is_blamed_on_its_rank():
 
 
 @pytest.mark.slow
+def test_an_exception_gets_out_while_a_collective_is_pending_and_a_new_group_can_follow():
+    code = f"""{IMPORTS}
+        import contextlib
+        def work(rank):
+            with contextlib.suppress(KeyError), process_group():
+                if rank == 1:
+                    dist.all_reduce(torch.ones(1), async_op=True)  # The teardown waits for it.
+                    raise KeyError
+                pb.barrier(timeout=60)
+                dist.all_reduce(torch.ones(1))
+            if rank == 1:
+                pb.barrier(timeout=60)
+            with process_group():
+                dist.all_reduce(total := torch.ones(1))
+                return int(total)
+        print(pb.spawn(work, nprocs=2, timeout=150))
+    """
+    assert answer(code) == [2, 2]
+
+
+@pytest.mark.slow
+def test_a_program_that_never_leaves_the_block_still_ends():
+    code = f"""{IMPORTS}
+        block = process_group()
+        print(repr(block.__enter__().type))
+    """
+    assert answer(code) == "cpu"
+
+
+@pytest.mark.slow
 def test_the_device_follows_the_launch_and_needs_no_plugin(host):
     host.gpus(4).tpus("v4", 4)
     code = """
