@@ -26,9 +26,11 @@ _PACKAGES = (("lightning.pytorch", "lightning.fabric"), ("pytorch_lightning", "l
 
 def _beside(owner: object, path: str) -> Any:
     """What a path such as "{fabric}.utilities.seed:name" names, in the Lightning of `owner`."""
-    modules = tuple(base.__module__ for base in type(owner).__mro__)
+    modules = [base.__module__ for base in type(owner).__mro__]
     trainer, fabric = next(
-        pair for pair in _PACKAGES if any(module.startswith(pair) for module in modules)
+        pair
+        for pair in _PACKAGES
+        if any(module.startswith(f"{package}.") for module in modules for package in pair)
     )
     module, name = path.format(trainer=trainer, fabric=fabric).split(":")
     return required(importlib.import_module(module), name)

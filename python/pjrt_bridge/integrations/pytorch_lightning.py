@@ -1,4 +1,4 @@
-"""What `integrations.lightning` has, for the packages `pytorch_lightning` and `lightning_fabric`."""
+"""What `integrations.lightning` has, for `pytorch_lightning` and `lightning_fabric`."""
 
 from lightning_fabric.plugins.environments import SLURMEnvironment
 from lightning_fabric.strategies import DDPStrategy as FabricDDPStrategy

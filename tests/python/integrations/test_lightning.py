@@ -96,6 +96,24 @@ def test_workers_that_already_run(tmp_path):
     assert answer_of("lightning/in_workers.py", cwd=tmp_path) is True
 
 
+def test_pytorch_lightning_has_the_same_without_the_lightning_package(tmp_path):
+    assert answer_of("lightning/other_package.py", cwd=tmp_path) == (5, 3)
+
+
+def test_either_integration_checks_the_other_packages_trainer():
+    code = """
+        def work(rank):
+            import pytest, pytorch_lightning
+            with pytest.warns(RuntimeWarning, match="a model of its own") as warned:
+                pytorch_lightning.Trainer(**QUIET)
+            with pytest.raises(ValueError, match="pytorch_lightning.strategies.Strategy"):
+                pytorch_lightning.Trainer(strategy=SpawnStrategy(), **QUIET)
+            return sum("its own" in str(each.message) for each in warned)
+        print(pb.spawn(work, nprocs=2))
+    """
+    assert last_line(code) == "[1, 1]"
+
+
 def test_misuse_says_what_to_do():
     code = """
         import pytest
