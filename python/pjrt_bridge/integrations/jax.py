@@ -9,6 +9,7 @@ import io
 import os
 import pickle
 import re
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,7 +17,6 @@ import cloudpickle
 import jax
 import jax.extend.backend
 import numpy as np
-from jax._src import xla_bridge
 from jax.experimental import multihost_utils
 
 import pjrt_bridge as pb
@@ -88,47 +88,56 @@ def _initialize(cpu_devices: int | None) -> None:
     except RuntimeError as error:
         if isinstance(error, pb.Error) or "before" not in str(error):
             raise
-        raise pb.FailedPreconditionError(
-            f"JAX has made its backend already, so it cannot join the job: {error}",
-            "Call initialize() first. With spawn, make no JAX array while the script is being "
-            "imported, and pass NumPy arrays as arguments.",
-        ) from error
+        raise _too_late(str(error)) from error
     _set_up_in = os.getpid()
 
 
+def _too_late(detail: str) -> pb.Error:
+    return pb.FailedPreconditionError(
+        f"JAX has made its backend already, so it cannot join the job: {detail}",
+        "Call initialize() first. With spawn, make no JAX array while the script is being "
+        "imported, and pass NumPy arrays as arguments.",
+    )
+
+
 def _choose_devices(accelerator: str, devices: list[int], cpu_devices: int | None) -> None:
-    if accelerator == "cpu":
-        jax.config.update("jax_platforms", "cpu")
-        # A share of one is also the default, so it leaves the count to JAX's own settings.
-        if (count := cpu_devices or len(devices)) > 1:
-            jax.config.update("jax_num_cpu_devices", count)
-        return
-    platform = _choose_platform(accelerator)
-    if f"jax_{platform}_visible_devices" in jax.config.values:
-        jax.config.update(f"jax_{platform}_visible_devices", ",".join(map(str, devices)))
+    platform = _platform_for(accelerator)
+    if not _may_compute_on(platform):
+        raise _too_late(f"it computes on {jax.default_backend()}, and the job on {accelerator}.")
+    # Callbacks need the CPU's platform too.
+    jax.config.update("jax_platforms", "cpu" if platform == "cpu" else f"{platform},cpu")
+    # JAX passes over "cuda" in that list if it sees no node, but not if it is also named here.
+    _set_if_known("jax_platform_name", platform)
+    if platform != "cpu":
+        _set_if_known(f"jax_{platform}_visible_devices", ",".join(map(str, devices)))
+    # A share of one is also the default, so it leaves the count to JAX's own settings.
+    elif (count := cpu_devices or len(devices)) > 1:
+        jax.config.update("jax_num_cpu_devices", count)
 
 
-def _choose_platform(accelerator: str) -> str:
-    """Makes JAX's name for the accelerator its default platform, and returns that name."""
+def _set_if_known(option: str, value: str) -> None:
+    if option in jax.config.values:
+        jax.config.update(option, value)
+
+
+def _platform_for(accelerator: str) -> str:
+    """JAX's name for it. Warns if the user's own setting says another."""
     stated = (jax.config.jax_platforms or "").replace(",", " ").lower().split()
     # Only the user knows what JAX calls an accelerator that is not built in.
     users = next((name for name in stated if name != "cpu"), None)
     platform = native._profile(accelerator).jax_platform or users or accelerator
-    if stated and not {platform, "gpu"} & {*stated}:
+    if stated and platform != "cpu" and not {platform, "gpu"} & {*stated}:
         warn(
             f"Ignoring JAX_PLATFORMS={','.join(stated)}, since this job runs on {accelerator}. To "
             'compute on the CPU, launch with accelerator="cpu" or set PJRT_DEVICE=CPU.'
         )
-    jax.config.update("jax_platforms", f"{platform},cpu")  # Callbacks need the CPU's.
-    # JAX passes over "cuda" in that list if it sees no node, but not if it is also named here.
-    if "jax_platform_name" in jax.config.values:
-        jax.config.update("jax_platform_name", platform)
-    if required(xla_bridge, "backends_are_initialized")() and not _computes_on(platform):
-        raise RuntimeError(f"it chose another platform than {platform} before initialize().")
     return platform
 
 
-def _computes_on(platform: str) -> bool:
+def _may_compute_on(platform: str) -> bool:
+    """Whether JAX has yet to make its backends, or has made that one its default."""
+    if not required(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized")():
+        return True
     return bool(jax.extend.backend.backends().get(platform) is jax.extend.backend.get_backend())
 
 
@@ -144,9 +153,8 @@ def _explaining_a_missing_backend() -> Iterator[None]:
         raise pb.FailedPreconditionError(
             f"This job runs on {accelerator}, and JAX lacks a backend. "
             + str(error).partition(" (set JAX_PLATFORMS")[0],
-            'Install JAX and its plugin together, as with `pip install "pjrt-bridge[jax,cuda]"`, '
-            f"and run `pjrt-bridge doctor --accelerator {accelerator}`. For the CPU, launch with "
-            'accelerator="cpu".',
+            f"Install JAX together with its plugin for {accelerator}, and run `pjrt-bridge doctor "
+            f'--accelerator {accelerator}`. For the CPU, launch with accelerator="cpu".',
         ) from error
 
 

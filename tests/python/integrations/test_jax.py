@@ -1,5 +1,7 @@
 """Real JAX on CPU. It would load a libtpu that is installed, so it runs with no network."""
 
+import ast
+import re
 import shutil
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 
 from support import network
 from support.hosts import srun
-from support.running import COMMAND, PROGRAMS, ROOT, run, together, without_network
+from support.running import COMMAND, PROGRAMS, ROOT, answer_of, run, together, without_network
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +73,26 @@ def test_faults_are_explained():
     expected = ["JAX owns", "KeyError: 'mine'", "returned different arrays", "made its backend"]
     for line, words in zip(printed.splitlines(), expected, strict=True):
         assert words in line
+
+
+@pytest.mark.parametrize("accelerator", ["cuda", "xpu"])
+def test_a_job_for_gpus_that_jax_cannot_use_fails(host, accelerator):
+    host.gpus(2).intel_max_gpus(1)
+    spawned, plain = answer_of(
+        "gpu/jax_platform.py", accelerator, "spawn", "plain", prefix=without_network()
+    )
+    assert f"This job runs on {accelerator}, and JAX lacks a backend" in spawned
+    assert re.match("(Unable to initialize|Unknown) backend", plain)
+
+
+def test_the_users_own_platform_holds_only_without_the_integration(host):
+    host.gpus(2)
+    program = [sys.executable, PROGRAMS / "gpu/jax_platform.py", "cuda", "plain", "spawn", "late"]
+    done = run(*without_network(), *program, env={"JAX_PLATFORMS": "cpu"})
+    plain, spawned, late = ast.literal_eval(done.stdout)
+    assert (plain, "JAX lacks a backend" in spawned) == ("cpu", True)
+    assert "it computes on cpu, and the job on cuda" in late
+    assert "Ignoring JAX_PLATFORMS=cpu" in done.stderr
 
 
 def test_the_example():
