@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pjrt_bridge as pb
 from pjrt_bridge._cli.devices import chips_text, discover_everything
-from pjrt_bridge._doctor import launch, packages, trial
+from pjrt_bridge._doctor import jax_plugin, launch, packages, trial
 from pjrt_bridge._launcher.caller.settings import seconds
 
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|COOKIE|PROXY|_URL", re.IGNORECASE)
@@ -60,6 +60,7 @@ def _examine(name: str, found: pb.Availability, named: bool, patience: float) ->
         ),
         "plugin": found.plugin or "not found",
         "package": " ".join(owner or ()),
+        "JAX": jax_plugin.fit(*owner) if owner else "",
         **profile.facts,
         "held by": "\n".join(
             f"process {pid} ({command}): {node}" for pid, command, node in holders
