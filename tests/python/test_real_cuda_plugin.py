@@ -1,6 +1,6 @@
 """The real CUDA plugin and compiler, on a stand-in driver. Kernels do nothing there."""
 
-import collections
+import ast
 import json
 import re
 import sys
@@ -12,12 +12,14 @@ from support import stand_in_cuda
 from support.hosts import gpu_uuid, srun
 from support.running import (
     COMMAND,
+    PROGRAMS,
     ROOT,
     answer,
     answer_of,
     python,
     require_namespaces,
     run,
+    without_network,
 )
 from support.stand_in_cuda import PIP_CUDA
 
@@ -53,11 +55,7 @@ class StandIn:
         return answer(code, *args, prefix=self.prefix(), **options)
 
     def gpus_by_pid(self):
-        """Each process that woke the driver, and the GPUs where it has a context or memory."""
-        used = collections.defaultdict(set)
-        for pid, event, gpu in map(str.split, self.log.read_text().splitlines()):
-            used[int(pid)] |= set() if event == "init" else {int(gpu)}
-        return dict(used)
+        return stand_in_cuda.gpus_by_pid(self.log)
 
 
 @pytest.fixture(scope="module")
@@ -113,6 +111,15 @@ def test_the_tests_have_no_cuda_package_that_the_extra_lacks():
     }
 
 
+def test_jax_has_all_that_it_needs_and_each_process_takes_its_own_gpu(cuda):
+    command = [*without_network(), *cuda.prefix(), sys.executable, PROGRAMS / "gpu/jax_on_gpus.py"]
+    done = run(*command, "3,1")
+    results = ast.literal_eval(done.stdout)
+    assert [facts for _, facts in results] == [("gpu", 2, True, True)] * 2
+    assert cuda.gpus_by_pid() == {results[0][0]: {3}, results[1][0]: {1}}
+    assert not re.search("cuda_plugin_extension is not found|not compatible", done.stderr)
+
+
 def test_the_extra_alone_compiles(cuda):
     assert python(COMPILE_EACH, SINE, PRODUCT, prefix=cuda.prefix()).stdout == "True\nTrue\n"
 
@@ -144,6 +151,11 @@ def test_a_missing_part_of_the_compiler_is_named(cuda, without, sine, product):
     assert re.search(sine, outcomes[0]) and re.search(product, outcomes[1]), outcomes
 
 
+def test_a_missing_cudnn_is_named_by_a_plugin_that_needs_it(cuda):
+    prefix = cuda.prefix(cuda.directory / "libcudnn.so.9", PIP_CUDA.parent / "cudnn")
+    assert re.search("^True$|brings cuDNN", python(COMPILE_EACH, SINE, prefix=prefix).stdout)
+
+
 def test_a_missing_nvml_is_named(cuda):
     prefix = cuda.prefix(cuda.directory / "libnvidia-ml.so.1")
     assert "needs NVML" in python(COMPILE_EACH, SINE, prefix=prefix).stdout
@@ -163,6 +175,7 @@ def test_the_doctor_names_the_gpu_or_the_missing_part(cuda, without, problem):
     command = [*prefix, COMMAND, "doctor", "--accelerator", "gpu", "--json"]
     report = json.loads(run(*command, status=1, env={"CUDA_VISIBLE_DEVICES": "3,1"}).stdout)
     assert problem in report["accelerators"]["cuda"]["problem"]
+    assert "jaxlib and jax-cuda13-plugin are" in report["accelerators"]["cuda"]["facts"]["JAX"]
 
 
 @pytest.mark.parametrize("wake", ["client", "another library"])

@@ -121,6 +121,8 @@ Status LoadToolkit(const Host& host, const std::string& plugin, CompilerTraits& 
       {"libdevice", StrCat(install,
                            ", which brings libdevice, or name a CUDA toolkit with "
                            "XLA_FLAGS=--xla_gpu_cuda_data_dir=/path/to/cuda.")},
+      {"dnn_support",
+       StrCat(install, ", which brings cuDNN, or add its directory to LD_LIBRARY_PATH.")},
       {"PTX compilation provider",
        StrCat(install, ", which brings a PTX compiler, or put a CUDA toolkit's ptxas on PATH.")}};
   std::string blas = StrCat("libcublas.so.", toolkit.major);

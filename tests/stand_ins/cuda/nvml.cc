@@ -33,4 +33,8 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char* bus_id, intptr_t* device) {
 
 int nvmlDeviceGetCurrPcieLinkGeneration(intptr_t, unsigned* number) { return Give(number, 4); }
 int nvmlDeviceGetCurrPcieLinkWidth(intptr_t, unsigned* lanes) { return Give(lanes, 16); }
+
+int nvmlDeviceGetNvLinkState(intptr_t, unsigned, int* active) { return Give(active, 0); }
+int nvmlDeviceGetNvLinkCapability(intptr_t, unsigned, int, unsigned* has) { return Give(has, 0); }
+int nvmlDeviceGetGpuFabricInfoV() { return 0; }
 }

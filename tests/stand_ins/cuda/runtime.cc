@@ -21,6 +21,13 @@ int cudaRuntimeGetVersion(int* version) {
 
 int cudaPeekAtLastError() { return 0; }
 
+int cudnnCreate(void** handle) {
+  *handle = new char;
+  return 0;
+}
+
+int cudnnDestroy() { return 0; }
+
 // The properties are the major version, the minor version and the patch level.
 int cudnnGetProperty(int property, int* value) {
   *value = property == 0 ? 9 : 99;
