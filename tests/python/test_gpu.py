@@ -1,11 +1,15 @@
 """On a real NVIDIA GPU, by `make test-gpu`. Those that check arithmetic are named "compute"."""
 
+import ast
+import importlib.util
 import json
+import os
+import re
 
 import pytest
 
 import pjrt_bridge as pb
-from support.running import COMMAND, answer, run
+from support.running import COMMAND, PROGRAMS, answer, answer_of, needs, run
 
 CUDA = pb.discover()["cuda"]
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(CUDA.device_count == 0, reason="no NVIDIA GPU")]
@@ -93,9 +97,16 @@ def test_one_client_spans_the_workers():
     assert counts == [CUDA.device_count] * CUDA.device_count
 
 
-def test_torch_computes_over_nccl():
-    if not answer("import torch; print(torch.cuda.is_available())"):
+@pytest.fixture(scope="module")
+def cuda_torch():
+    if not importlib.util.find_spec("torch") or not answer(
+        "import torch; print(bool(torch.version.cuda))"
+    ):
         pytest.skip("torch has no CUDA")
+
+
+@pytest.mark.parametrize("count", sorted({1, min(max(CUDA.device_count, 1), 4)}))
+def test_torch_computes_over_nccl(cuda_torch, count):
     code = """
         from pjrt_bridge.integrations.torch import process_group
         from support import training
@@ -103,8 +114,37 @@ def test_torch_computes_over_nccl():
             with process_group() as device:
                 model = training.DistributedDataParallel(training.network().to(device))
                 return training.train(model, rank, pb.world_size(), device)
-        count = min(pb.discover()["cuda"].device_count, 4)
+        count = int(sys.argv[1])
         training.check(pb.spawn(work, nprocs=count, accelerator="cuda"), count)
         print(training.torch.cuda.is_initialized())
     """
-    assert answer(code) is False
+    assert answer(code, count) is False
+
+
+@pytest.mark.parametrize(
+    ("backend", "ending"), [("nccl", "exit"), ("nccl", "raise"), ("cpu:gloo,cuda:nccl", "raise")]
+)
+def test_an_nccl_job_on_one_gpu_ends_as_its_script_does(cuda_torch, backend, ending):
+    command = [COMMAND, "run", "-n", 1, PROGRAMS / "gpu/nccl_group.py", backend, ending]
+    done = run(*command, status=int(ending == "raise"))
+    assert ast.literal_eval(re.search(r"(?m)^\(.*\)$", done.stdout)[0]) == (0, "cuda:0", True, 600)
+    assert ("the real cause" in done.stderr) == (ending == "raise")
+
+
+def test_a_tensor_among_the_arguments_arrives_on_each_workers_gpu(cuda_torch):
+    results = answer_of("gpu/tensor_arguments.py", {"accelerator": "cuda"})
+    expected = [[{f"cuda:{rank}"}, True] for rank in range(CUDA.device_count)]
+    assert [facts for _, *facts in results] == expected
+
+
+@pytest.mark.parametrize("ending", ["return", "kill"])
+def test_mp_spawn_shares_a_tensor_that_the_caller_can_then_free(cuda_torch, ending):
+    assert answer_of("gpu/shared_tensors.py", ending) == ([1, 2, 3], 0)
+
+
+@needs("jax")
+@pytest.mark.skipif("STAND_IN_GPUS" in os.environ, reason="another test runs it on the stand-in")
+def test_jax_takes_the_gpus():
+    results = answer_of("gpu/jax_on_gpus.py", "all")
+    count = CUDA.device_count
+    assert [facts for _, facts in results] == [("gpu", count, True, True)] * count
