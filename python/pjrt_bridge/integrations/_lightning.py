@@ -20,6 +20,7 @@ _SPAWN_OPTIONS = ("grace_period", "env", "log_dir", "tag_output", "preload")
 class Environment:
     """What a `LaunchEnvironment` overrides in its package's `SLURMEnvironment`."""
 
+    requeue_signal: signal.Signals | None
     _world_size: int | None = None
 
     def __init__(

@@ -109,7 +109,7 @@ def _new_launcher(ours: type, lightnings: type) -> object:
     return object.__new__(_launcher_class(ours, lightnings))
 
 
-def _make_launcher(ours: type[_Launcher], strategy: Any) -> Any:
+def _make_launcher(ours: Any, strategy: Any) -> Any:
     _refuse_other_devices(strategy)
     path = f"{ours.package}.strategies.launchers.multiprocessing:_MultiProcessingLauncher"
     return _launcher_class(ours, _beside(strategy, path))(strategy)
