@@ -7,7 +7,7 @@ import torch
 
 import pjrt_bridge as pb
 from pjrt_bridge import native
-from pjrt_bridge._launcher import processes
+from pjrt_bridge._launcher.variables import apply_changes
 
 
 def take_device() -> torch.device:
@@ -15,14 +15,14 @@ def take_device() -> torch.device:
     plan = native._plan_in_place()
     changes = (plan.import_environment, plan.shared_environment, *plan.worker_environments)
     environment = dict(os.environ)
-    processes.apply_changes(environment, *changes)
+    apply_changes(environment, *changes)
     if "TORCH_TPU_TOPOLOGY" not in environment:  # TorchTPU would abort the process.
         raise pb.FailedPreconditionError(
             " ".join(["This process has no place in a mesh for TorchTPU.", *plan.warnings]),
             "Start the job with `pjrt-bridge run` on each host, with all its chips visible.",
         )
     native._cede_devices("TorchTPU", 'Use torch.device("tpu") in its place.')
-    processes.apply_changes(os.environ, *changes)
+    apply_changes(os.environ, *changes)
     # Importing torch has done this, unless its automatic loading of backends was off.
     for backend in importlib.metadata.entry_points(group="torch.backends", name="torch_tpu"):
         backend.load()()
