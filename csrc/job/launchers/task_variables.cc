@@ -137,6 +137,13 @@ constexpr class : public ImitatedBySlurm {
   std::string JobName(const Host& host) const override {
     return host.Variable("PALS_APID").value_or("");
   }
+  // Its tasks do not descend from the job's script. If a worker submitted the job, one task has the
+  // rank and counts that the worker's own had, so only the id shows that this is a new run.
+  VariableNames run_variables() const override {
+    VariableNames names = NumbersTasks::run_variables();
+    names.push_back("PALS_APID");
+    return names;
+  }
 } pals;
 
 constexpr class : public ImitatedBySlurm {

@@ -88,6 +88,14 @@ def test_a_launcher_counts_only_if_it_ran_inside_the_job(tmp_path, free_port, la
     assert placements(step, second | BATCH | srun(1, [3])) == [("slurm", 3)]
 
 
+def test_a_pals_task_is_not_the_worker_that_submitted_its_job():
+    task = {"PBS_JOBID": "7.pbs", "PALS_APID": "old", "PALS_RANKID": "0", "PMI_SIZE": "1"}
+    task |= {"PALS_LOCAL_RANKID": "0", "PALS_LOCAL_SIZE": "1"}
+    worker = answer("print(pb.spawn(lambda rank: dict(os.environ), nprocs=2)[0])", env=task)
+    assert answer(SHOW, env=worker) == ("pjrt-bridge", 2)
+    assert answer(SHOW, env=worker | {"PBS_JOBID": "8.pbs", "PALS_APID": "new"}) == ("pals", 1)
+
+
 def test_pals_counts_only_if_it_ran_inside_the_pbs_job():
     env = {"PBS_JOBID": "7.pbs", "PALS_APID": "old", "PALS_RANKID": "1", "PMI_RANK": "1"}
     env |= {"PMI_SIZE": "2", "PALS_LOCAL_RANKID": "1", "PALS_LOCAL_SIZE": "2"}
