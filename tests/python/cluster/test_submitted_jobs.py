@@ -104,6 +104,21 @@ def test_pals_counts_only_if_it_ran_inside_the_pbs_job():
     assert placements(under("palsd", script), env) == [("pals", 2)] * 2
 
 
+@pytest.mark.parametrize(
+    ("source", "job_name", "task"),
+    [
+        ("flux", "FLUX_JOB_ID", {"FLUX_TASK_RANK": "1", "FLUX_JOB_SIZE": "2",
+                                 "FLUX_TASK_LOCAL_ID": "1", "FLUX_JOB_NNODES": "1"}),
+        ("jsrun", "PMIX_NAMESPACE", {"JSM_NAMESPACE_RANK": "1", "JSM_NAMESPACE_SIZE": "2",
+                                     "JSM_NAMESPACE_LOCAL_RANK": "1",
+                                     "JSM_NAMESPACE_LOCAL_SIZE": "2"}),
+    ],
+)  # fmt: skip
+def test_flux_and_jsrun_count_only_if_they_ran_inside_the_job(source, job_name, task):
+    job = under("slurmstepd: [901.batch]", f"{PYTHON}; {job_name}=new {PYTHON}")
+    assert placements(job, task | {job_name: "old"} | BATCH) == [ALONE, (source, 2)]
+
+
 def test_ranks_that_the_user_gives_to_a_batch_job_count():
     env = BATCH | {"RANK": "1", "WORLD_SIZE": "2"}
     assert placements(under("slurmstepd: [901.batch]", PYTHON), env) == [("env", 2)]
