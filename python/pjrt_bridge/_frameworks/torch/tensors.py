@@ -1,6 +1,7 @@
 """How torch's tensors travel. The unit is the storage, so that views stay views."""
 
 import contextlib
+import functools
 import importlib
 import inspect
 import operator
@@ -144,9 +145,14 @@ def _from_gpu(staged: Any, kind: str | None) -> Any:
     """On the reading replica's own device if that is of this `kind`, and otherwise on the CPU."""
     if kind:
         accelerator, index = native._own_device()
-        if native._profile(accelerator).torch_device == kind:
+        if _torch_device_of(accelerator) == kind:
             staged = staged.to(f"{kind}:{index}")
     return staged.untyped_storage()
+
+
+@functools.cache  # A profile surveys the host, through NVML on some, and a model has many tensors.
+def _torch_device_of(accelerator: str) -> str:
+    return native._profile(accelerator).torch_device
 
 
 def _from_file(storage_class: Any, path: str, size: int) -> Any:
