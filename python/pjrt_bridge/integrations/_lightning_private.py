@@ -91,28 +91,36 @@ def _refuse_other_devices(strategy: Any) -> None:
 
 
 class _Launcher:
+    """Lightning recognises a launcher that needs a function by its base class, and each of its
+    packages has its own. So an instance's class is made from a subclass of this and that base.
+    A pickle names only the subclass.
+    """
+
     is_interactive_compatible = True
     package: str
     _strategy: Any
 
     def __reduce__(self) -> Any:
-        return _new_launcher, type(self).__bases__, vars(self)
+        return type(self).__bases__[0], (), vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.__class__ = _launcher_class(type(self), self._strategy)
+
+
+def _launcher_class(ours: Any, strategy: Any) -> Any:
+    path = f"{ours.package}.strategies.launchers.multiprocessing:_MultiProcessingLauncher"
+    return _combined(ours, _beside(strategy, path))
 
 
 @functools.cache
-def _launcher_class(ours: type, lightnings: type) -> Any:
-    """Lightning recognises a launcher that needs a function by its base class."""
+def _combined(ours: type, lightnings: type) -> type:
     return type(ours.__name__, (ours, lightnings), {})
 
 
-def _new_launcher(ours: type, lightnings: type) -> object:
-    return object.__new__(_launcher_class(ours, lightnings))
-
-
-def _make_launcher(ours: Any, strategy: Any) -> Any:
+def _make_launcher(ours: type[_Launcher], strategy: Any) -> Any:
     _refuse_other_devices(strategy)
-    path = f"{ours.package}.strategies.launchers.multiprocessing:_MultiProcessingLauncher"
-    return _launcher_class(ours, _beside(strategy, path))(strategy)
+    return _launcher_class(ours, strategy)(strategy)
 
 
 class _FabricLauncher(_Launcher):

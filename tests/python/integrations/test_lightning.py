@@ -114,6 +114,24 @@ def test_either_integration_checks_the_other_packages_trainer():
     assert last_line(code) == "[1, 1]"
 
 
+def test_a_trainer_that_the_last_release_pickled_can_launch():
+    code = """
+        import copyreg, io, pickle
+        from pjrt_bridge.integrations._lightning_private import _TrainerLauncher
+        class LastRelease(pickle.Pickler):
+            def reducer_override(self, obj):
+                if not isinstance(obj, _TrainerLauncher):
+                    return NotImplemented
+                return copyreg._reconstructor, (_TrainerLauncher, object, None), vars(obj)
+        trainer = Trainer(strategy=SpawnStrategy(), devices=2, **QUIET)
+        LastRelease(file := io.BytesIO()).dump(trainer)
+        opened = pickle.loads(file.getvalue())
+        launcher = opened.strategy.launcher
+        print(type(launcher) is type(trainer.strategy.launcher), launcher.launch(pb.world_size))
+    """
+    assert last_line(code) == "True 2"
+
+
 def test_misuse_says_what_to_do():
     code = """
         import pytest
