@@ -1,6 +1,7 @@
 """The real CUDA plugin and compiler, on a stand-in driver. Kernels do nothing there."""
 
 import ast
+import importlib.metadata
 import json
 import re
 import sys
@@ -152,8 +153,10 @@ def test_a_missing_part_of_the_compiler_is_named(cuda, without, sine, product):
 
 
 def test_a_missing_cudnn_is_named_by_a_plugin_that_needs_it(cuda):
+    if not importlib.metadata.version("jax-cuda13-pjrt").startswith("0.10."):
+        pytest.skip("only release 0.10 is known to need cuDNN")
     prefix = cuda.prefix(cuda.directory / "libcudnn.so.9", PIP_CUDA.parent / "cudnn")
-    assert re.search("^True$|brings cuDNN", python(COMPILE_EACH, SINE, prefix=prefix).stdout)
+    assert "brings cuDNN" in python(COMPILE_EACH, SINE, prefix=prefix).stdout
 
 
 def test_a_missing_nvml_is_named(cuda):
