@@ -12,8 +12,8 @@ from datetime import timedelta
 
 from pjrt_bridge._errors import DeadlineExceededError
 
-# Enough for a teardown that does not block. A peer that has lost its connection gives the cause at
-# least a second to show itself, so this must be less.
+# Enough for a teardown that does not block. The teardown makes peers fail too, and after such a
+# failure the launcher waits at least a second for its cause, so this must be less.
 _SECONDS_BEFORE_RAISING = 0.5
 # A thread that returns from C++ while Python is being finalised aborts the process.
 _SECONDS_AT_EXIT = 5

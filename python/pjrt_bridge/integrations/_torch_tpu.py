@@ -11,7 +11,7 @@ from pjrt_bridge._launcher.variables import apply_changes
 
 
 def take_device() -> torch.device:
-    """Call it before TorchTPU makes its client. The variables stay, as that client does."""
+    """Call it before TorchTPU makes its client. That client lasts, so the variables stay set."""
     plan = native._plan_in_place()
     changes = (plan.import_environment, plan.shared_environment, *plan.worker_environments)
     environment = dict(os.environ)
