@@ -22,6 +22,7 @@ _FILE_NAME = "pjrt-bridge-stacks"
 _ASK = signal.SIGURG
 INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
+_CALLERS = r"(worker/\w+|wire/main_module)"  # Our files that call the user's code.
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
 # faulthandler's own handler marks no end. It writes the main thread last, down to `python -c`.
@@ -85,7 +86,7 @@ def _readable(dump: bytes) -> str:
     threads = {}
     for block in re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text):
         block = re.sub(r'(?m)^  File ".*/_launcher/stacks\.py".*\n', "", block)
-        block = re.sub(r'(?m)^  File ".*/_launcher/worker/\w+\.py".*\n(  .*\n)*', "", block)
+        block = re.sub(rf'(?m)^  File ".*/_launcher/{_CALLERS}\.py".*\n(  .*\n)*', "", block)
         # A worker that answered late has answered both signals.
         threads[block.lower().removeprefix("current ").partition("\n")[0]] = block
     return re.sub(r"\nExtension modules: .*\n?", "", "".join(threads.values()))
