@@ -24,7 +24,6 @@ void BindLauncher(py::module_& module);
 void BindLinux(py::module_& module);
 void BindProcessImage(py::module_& module);
 void BindSignalRelay(py::module_& module);
-void BindTemplateHeap(py::module_& module);
 void BindWorkerExit(py::module_& module);
 void BindAudit(py::module_& module);
 

@@ -57,7 +57,6 @@ PYBIND11_MODULE(native, module) {
   BindLinux(module);
   BindProcessImage(module);
   BindSignalRelay(module);
-  BindTemplateHeap(module);
   BindWorkerExit(module);
   BindAudit(module);
   module.attr("__all__") = PublicNames(module);

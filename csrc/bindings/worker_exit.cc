@@ -98,19 +98,16 @@ std::vector<py::bytes> LoadedLibraries() {
   return paths;
 }
 
-// The `finalized` libraries count as the worker's own. Their destructors run their exit handlers.
-void SkipInheritedExitHandlers(const std::set<std::string>& finalized) {
+void SkipInheritedExitHandlers() {
   auto* inherited = new Inherited();
-  for (const dl_phdr_info& object : LoadedObjects()) {
-    if (!finalized.count(object.dlpi_name)) inherited->insert(object.dlpi_phdr);
-  }
+  for (const dl_phdr_info& object : LoadedObjects()) inherited->insert(object.dlpi_phdr);
   on_exit(EndProcess, inherited);
 }
 
 }  // namespace
 
 void BindWorkerExit(py::module_& module) {
-  module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers, "finalized"_a);
+  module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers);
   module.def("_loaded_libraries", LoadedLibraries);
 }
 

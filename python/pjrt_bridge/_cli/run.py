@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import logging
 import os
 import re
 import shutil
@@ -63,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="also append each rank's output to DIR/rank-N.log",
     )
     add("--tag-output", action="store_true", help="begin each line of output with its rank")
+    add("-v", "--verbose", action="store_true", help="say what is preloaded, what is not, and why")
     # Flags, not options, so that everything after the target is the target's.
     kind = parser.add_mutually_exclusive_group()
     add("-m", "--module", to=kind, action="store_true", help="the target is a module")
@@ -75,6 +77,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     torchrun_flags.complete(arguments)
+    if arguments.verbose:
+        logging.basicConfig(format="%(message)s", level=logging.INFO)
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not argv:
         raise InvalidArgumentError(

@@ -1,25 +1,19 @@
 """What the launcher must know of other libraries: a file for each. None is imported from here."""
 
-import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from pjrt_bridge._frameworks import (
-    generators,
     hugging_face,
     import_hook,
     jax,
-    joblib,
     lightning,
     numpy,
-    pyarrow,
-    scipy,
-    sympy,
+    science,
     testing,
-    thread_pools,
     torch,
     torch_xla,
 )
@@ -27,11 +21,8 @@ from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer, optio
 
 ALL = (
     numpy.FRAMEWORK,
-    scipy.FRAMEWORK,
-    sympy.FRAMEWORK,
-    joblib.FRAMEWORK,
-    pyarrow.FRAMEWORK,
-    torch.FRAMEWORK,
+    *science.FRAMEWORKS,
+    *torch.FRAMEWORKS,
     torch_xla.FRAMEWORK,
     *lightning.FRAMEWORKS,
     *hugging_face.FRAMEWORKS,
@@ -41,13 +32,17 @@ ALL = (
 
 HELPERS = tuple(name for framework in ALL for name in framework.helpers)
 FORKABLE_THREADS = {name for framework in ALL for name in framework.forkable_threads}
-PASSING_GENERATORS = {name for framework in ALL for name in framework.passing_generators}
+VOUCHED = {framework.package for framework in ALL if framework.is_vouched}
+SETTINGS = {word: pattern for framework in ALL for word, pattern in framework.settings.items()}
 
 COMPANIONS = {name: modules for each in ALL for name, modules in each.companions.items()}
 HARMLESS_READS = {module: names for each in ALL for module, names in each.harmless_reads.items()}
 SCANS = {module: prefix for each in ALL for module, prefix in each.scans.items()}
 
 _PACKAGES = {framework.package for framework in ALL}
+_RENEWALS = {name: renewal for each in ALL for name, renewal in each.renewals.items()}
+_ARRIVALS = {name: arrival for each in ALL for name, arrival in each.arrivals.items()}
+_unapplied = [remedy for framework in ALL for remedy in framework.remedies.items()]
 _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
 
 
@@ -58,12 +53,19 @@ def _imported() -> Iterator[tuple[Framework, Any]]:
             yield framework, importlib.import_module(framework.package)
 
 
-def after_fork() -> None:
-    thread_pools.resize()
-    generators.reseed()
-    for framework, module in _imported():
-        if framework.after_fork:
-            framework.after_fork(module)
+def renew(modules: Mapping[str, Any], is_trial: bool = False) -> None:
+    """A trial is for the template. It raises if a name that a worker will need is missing."""
+    for name, renewal in _RENEWALS.items():
+        if name in modules:
+            renewal(modules[name])
+    if is_trial:
+        arrive(modules)
+
+
+def arrive(modules: Mapping[str, Any]) -> None:
+    for name, arrival in _ARRIVALS.items():
+        if name in modules:
+            arrival(modules[name])
 
 
 def before_teardown() -> None:
@@ -94,8 +96,9 @@ def means_lost_peer(summary: str) -> bool:
     return bool(re.search(_LOST_PEER, summary, re.IGNORECASE))
 
 
-@functools.cache
-def apply_remedies() -> None:
-    for framework in ALL:
-        for name, remedy in framework.remedies.items():
-            import_hook.when_imported(name, optional_remedy()(remedy))
+def apply_remedies(hidden: Callable[[str], Any] = lambda name: None) -> None:
+    """Once. `hidden` gives a module that is loaded, though the program has yet to import it."""
+    while _unapplied:
+        name, remedy = _unapplied.pop()
+        act = optional_remedy()(remedy)
+        act(module) if (module := hidden(name)) else import_hook.when_imported(name, act)

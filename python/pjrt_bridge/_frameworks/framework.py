@@ -37,23 +37,23 @@ class Framework:
     """A hook is given the library's top module, and is called only if the process imported it."""
 
     package: str
-    # By its package, or a `module:name` of its, what the template also imports for a job that
-    # imports that. A companion must be safe to fork wherever its own package is.
+    # Whether it is preloaded unasked. tests/python/template/test_vouching.py must show it safe.
+    is_vouched: bool = False
+    # By one of its modules, the lazy ones that a job which has that one nearly always imports.
     companions: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # Whether a job is taken to use it just because the caller has imported it.
-    is_assumed: bool = False
+    # By a word that it has, a pattern for code that changes what its lazy modules find.
+    settings: dict[bytes, bytes] = field(default_factory=dict)
     # By the name of one of its modules, the variables that importing that module reads, and that
-    # `after_fork` reads again or that have no lasting effect. DIRECTORY is the working directory.
+    # an arrival reads again or that have no lasting effect. DIRECTORY is the working directory.
     harmless_reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # By the name of a module that goes through all variables, the prefix that it looks for.
     scans: dict[str, str] = field(default_factory=dict)
-    # Modules that make unseeded NumPy generators while they are imported, and keep none. Knowing
-    # this spares a search of every object.
-    passing_generators: tuple[str, ...] = ()
     # The names of threads that its import starts, and that a fork can do without.
     forkable_threads: tuple[str, ...] = ()
-    # Redoes in a fork what a fresh import would have done for that process alone.
-    after_fork: Callable[[Any], None] | None = None
+    # By the name of one of its modules, what makes that module's seeds and ids a new fork's own.
+    renewals: dict[str, Callable[[Any], None]] = field(default_factory=dict)
+    # The same for what depends on the job's earlier lines. It is done when the job imports it.
+    arrivals: dict[str, Callable[[Any], None]] = field(default_factory=dict)
     # At a fork's exit, lets go of what the library holds for that process. It is not torn down.
     before_teardown: Callable[[Any], None] | None = None
     # Makes the reducer for one pickle.

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import Any
 
-from pjrt_bridge._frameworks.framework import DIRECTORY, Framework
+from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
 
 _IMPORTED_TO_PREPARE_A_MODEL = ("torch.distributed.algorithms.ddp_comm_hooks",)
 
@@ -14,29 +14,45 @@ def _note_directory(rich: Any) -> None:
         rich._IMPORT_CWD = os.getcwd()
 
 
-def _note_original_directory(multiprocess: Any) -> None:
+def _note_original_directory(process: Any) -> None:
     with contextlib.suppress(OSError):
-        multiprocess.process.ORIGINAL_DIR = os.getcwd()
+        process.ORIGINAL_DIR = os.getcwd()
+
+
+def _draw_key(process: Any) -> None:
+    process.current_process().authkey = os.urandom(32)
 
 
 FRAMEWORKS = [
     Framework(
         "transformers",
-        companions={"transformers:Trainer": _IMPORTED_TO_PREPARE_A_MODEL},
+        is_vouched=True,
+        renewals={
+            "transformers.utils.hub": lambda hub: setattr(hub, "SESSION_ID", os.urandom(16).hex())
+        },
         # It makes a path that only its own developers' tools use.
         harmless_reads={"transformers.utils.auto_docstring": (DIRECTORY,)},
     ),
-    Framework("accelerate", companions={"accelerate": _IMPORTED_TO_PREPARE_A_MODEL}),
-    Framework("huggingface_hub"),
-    # It draws a session's id, which only labels its requests to the Hub.
-    Framework("diffusers"),
-    # The copy of multiprocessing in datasets. It draws the key that a family of processes shares.
+    Framework(
+        "accelerate", is_vouched=True, companions={"accelerate": _IMPORTED_TO_PREPARE_A_MODEL}
+    ),
+    Framework("huggingface_hub", is_vouched=True),
+    Framework("peft", is_vouched=True),
+    Framework(
+        "datasets",
+        is_vouched=True,
+        renewals={
+            "datasets.fingerprint": lambda module: required(module, "fingerprint_rng").seed()
+        },
+    ),
+    Framework("tqdm", is_vouched=True, scans={"tqdm.utils": "TQDM_"}),
+    # The copy of multiprocessing in datasets.
     Framework(
         "multiprocess",
         harmless_reads={"multiprocess.process": (DIRECTORY,)},
-        after_fork=_note_original_directory,
+        renewals={"multiprocess.process": _draw_key},
+        arrivals={"multiprocess.process": _note_original_directory},
     ),
-    Framework("rich", harmless_reads={"rich": (DIRECTORY,)}, after_fork=_note_directory),
+    Framework("rich", harmless_reads={"rich": (DIRECTORY,)}, arrivals={"rich": _note_directory}),
     Framework("fsspec", scans={"fsspec.config": "FSSPEC_"}),
-    Framework("tqdm", scans={"tqdm.utils": "TQDM_"}),
 ]

@@ -2,4 +2,4 @@
 
 from pjrt_bridge._frameworks.framework import Framework
 
-FRAMEWORKS = [Framework("jax"), Framework("jaxlib")]
+FRAMEWORKS = [Framework(package, is_vouched=True) for package in ("jax", "jaxlib")]

@@ -1,8 +1,7 @@
 """Lightning, under each of its packages' names, and torchmetrics. They read the rank on import."""
 
-import functools
+import logging
 import os
-import sys
 from typing import Any
 
 from pjrt_bridge._frameworks.framework import Framework, required
@@ -11,33 +10,39 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
 _METRICS_READER = "torchmetrics.utilities.prints"
 
 
-def _read_rank(reader: str, package: Any) -> None:
-    if module := sys.modules.get(reader):
-        required(module, "rank_zero_only").rank = required(module, "_get_rank")() or 0
+def _read_rank(module: Any) -> None:
+    required(module, "rank_zero_only").rank = required(module, "_get_rank")() or 0
 
 
-def _read_local_rank(torchmetrics: Any) -> None:
-    if module := sys.modules.get(_METRICS_READER):
-        required(module, "rank_zero_only").rank = int(os.environ.get("LOCAL_RANK", 0))
+def _read_local_rank(module: Any) -> None:
+    required(module, "rank_zero_only").rank = int(os.environ.get("LOCAL_RANK", 0))
 
 
-def _lightning(package: str, fabric: str) -> Framework:
+def _defer_to_root(package: Any) -> None:
+    """It gives its logger a handler of its own only if the root has none."""
+    if logging.root.hasHandlers():
+        logger = logging.getLogger(package.__name__)
+        logger.handlers[-1:], logger.propagate = [], True
+
+
+def _lightning(package: str, fabric: str, *loggers: str) -> Framework:
     reader = f"{fabric}.utilities.rank_zero"
     return Framework(
         package,
-        companions={package: ("torch._dynamo",)},
+        is_vouched=True,
         harmless_reads={reader: _RANK_VARIABLES},
-        after_fork=functools.partial(_read_rank, reader),
+        arrivals={reader: _read_rank, **dict.fromkeys((fabric, *loggers), _defer_to_root)},
     )
 
 
 FRAMEWORKS = [
-    _lightning("lightning", "lightning.fabric"),
+    _lightning("lightning", "lightning.fabric", "lightning.pytorch"),
     _lightning("lightning_fabric", "lightning_fabric"),
-    _lightning("pytorch_lightning", "lightning_fabric"),
+    _lightning("pytorch_lightning", "lightning_fabric", "pytorch_lightning"),
     Framework(
         "torchmetrics",
+        is_vouched=True,
         harmless_reads={_METRICS_READER: ("LOCAL_RANK",)},
-        after_fork=_read_local_rank,
+        arrivals={_METRICS_READER: _read_local_rank},
     ),
 ]

@@ -8,11 +8,6 @@ from pjrt_bridge._frameworks.framework import SMALLEST_BLOCK, Framework, Journey
 _PAGE_OFFSET = 16  # Of a large allocation: it follows the header that malloc writes.
 
 
-def _reseed(numpy: Any) -> None:
-    if random := sys.modules.get("numpy.random"):
-        random.seed()
-
-
 def _reducer(numpy: Any, journey: Journey) -> Reducer:
     def reduce(obj: Any) -> Any:
         if type(obj) is not numpy.ndarray or obj.nbytes < SMALLEST_BLOCK or obj.dtype.hasobject:
@@ -34,4 +29,9 @@ def _rebuild(block: Any, shape: tuple[int, ...], dtype: Any, order: str, writeab
     return array
 
 
-FRAMEWORK = Framework("numpy", is_assumed=True, after_fork=_reseed, reducer=_reducer)
+FRAMEWORK = Framework(
+    "numpy",
+    is_vouched=True,
+    renewals={"numpy.random": lambda random: random.seed()},
+    reducer=_reducer,
+)

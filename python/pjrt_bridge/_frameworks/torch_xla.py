@@ -2,4 +2,4 @@
 
 from pjrt_bridge._frameworks.framework import Framework
 
-FRAMEWORK = Framework("torch_xla", companions={"torch_xla": ("torch._dynamo",)}, is_assumed=True)
+FRAMEWORK = Framework("torch_xla", is_vouched=True)

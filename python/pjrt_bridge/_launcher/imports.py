@@ -4,10 +4,8 @@ import functools
 import importlib.machinery
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import FrameType
-
-from pjrt_bridge import _frameworks
 
 OURS = "pjrt_bridge"
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -16,6 +14,17 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 def package_of(name: str) -> str:
     """Of a module, or of a name in one, which is written `module:name`."""
     return name.partition(":")[0].partition(".")[0]
+
+
+def steps_of(module: str, names: list[str]) -> list[str]:
+    """For importing those names from it: its packages, itself, and each name, which may be lazy."""
+    parts = module.split(".")
+    return [".".join(parts[: n + 1]) for n in range(len(parts))] + [f"{module}:{n}" for n in names]
+
+
+def perform(step: str) -> None:
+    module, _, name = step.partition(":")
+    __import__(module, fromlist=[name] if name else [])
 
 
 def is_standard(name: str) -> bool:
@@ -69,26 +78,15 @@ class SearchPath:
         return files
 
     def is_library(self, package: str) -> bool:
-        """Whether it may be preloaded unasked. A framework may, wherever it is."""
+        """Whether it is installed, and so is neither the user's own code nor ours."""
         files = self.locate(package)
-        if not files or package == OURS:
-            return package in sys.builtin_module_names
-        is_framework = _frameworks.describes(package) and files[0].endswith("/__init__.py")
-        return is_framework or self.is_installed(files[0])
+        return bool(files) and package != OURS and self.is_installed(files[0])
 
 
-class Watcher:
-    """First in `sys.meta_path`, it reports each module that is looked for, and finds none.
-
-    `report` is also told whether the module is being imported, or only asked about.
-    """
-
-    def __init__(self, report: Callable[[str, bool], None]) -> None:
-        self._report = report
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        asker = sys._getframe(1).f_back
-        self._report(name, bool(asker and "importlib._bootstrap" in asker.f_code.co_filename))
+def is_being_imported() -> bool:
+    """For a finder: false if its module is only being asked about."""
+    asker = sys._getframe(2).f_back
+    return bool(asker and "importlib._bootstrap" in asker.f_code.co_filename)
 
 
 def callers() -> Iterator[tuple[str, FrameType]]:

@@ -16,6 +16,11 @@ def apply_changes(
                 environment[name] = value
 
 
+def replace_environment(environment: Mapping[str, str]) -> None:
+    changed = {name for name, _ in environment.items() ^ os.environ.items()}
+    apply_changes(os.environ, {name: environment.get(name) for name in changed})
+
+
 @contextlib.contextmanager
 def changed_environment(*changes: Mapping[str, str | None]) -> Iterator[None]:
     before = {name: os.environ.get(name) for change in changes for name in change}

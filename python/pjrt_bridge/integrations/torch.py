@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 import torch
+import torch._dynamo
 import torch.distributed as dist
 
 import pjrt_bridge as pb

@@ -1,32 +1,30 @@
-"""torch."""
+"""torch and torchvision."""
 
-import sys
 from typing import Any
 
-from pjrt_bridge._frameworks import thread_pools
 from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
 from pjrt_bridge._frameworks.torch import groups, rendezvous, tensors
 
 
-def _after_fork(torch: Any) -> None:
-    torch.default_generator.seed()
-    threads = thread_pools.size(thread_pools.MKL) or thread_pools.physical_cores()
-    if threads != torch.get_num_threads():
-        torch.set_num_threads(threads)
-    if config := sys.modules.get("torch._dynamo.config"):
-        directory = required(config, "default_debug_dir_root")()
-        if directory != config.debug_dir_root:
-            config.debug_dir_root = directory  # type: ignore[attr-defined]
+def _note_debug_directory(config: Any) -> None:
+    directory = required(config, "default_debug_dir_root")()
+    if directory != config.debug_dir_root:
+        config.debug_dir_root = directory
 
 
-FRAMEWORK = Framework(
+_TORCH = Framework(
     "torch",
+    is_vouched=True,
     # The first optimizer imports torch._dynamo, which takes as long as importing torch.
     companions={"torch": ("torch._dynamo",)},
-    is_assumed=True,
+    settings={
+        b"set_default_": rb"set_default_(dtype|device|tensor_type)",
+        b"torch.": rb"(?m)^\s*torch\.(?!backends|[\w.]*config)[\w.]+\s*=[^=]",
+    },
     # For the second it is only a placeholder for the path to CUTLASS.
     harmless_reads={"torch._dynamo.config": (DIRECTORY,), "torch._inductor.config": (DIRECTORY,)},
-    after_fork=_after_fork,
+    renewals={"torch": lambda torch: torch.default_generator.seed()},
+    arrivals={"torch._dynamo.config": _note_debug_directory},
     reducer=tensors.TensorReducer,
     # From gloo, NCCL and torch's stores.
     lost_peer=(
@@ -44,3 +42,4 @@ FRAMEWORK = Framework(
     idle_finalizers=("torch.library",),
     helpers=("torch_shm_manager",),
 )
+FRAMEWORKS = [_TORCH, Framework("torchvision", is_vouched=True)]

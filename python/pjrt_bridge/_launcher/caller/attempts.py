@@ -20,7 +20,6 @@ from pjrt_bridge._errors import (
     make_error,
     system_errors,
 )
-from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
 from pjrt_bridge._frameworks.torch import torchrun
 from pjrt_bridge._launcher import directory, listing, stacks, variables
 from pjrt_bridge._launcher.caller import blame, pool, preloading, rendezvous
@@ -90,7 +89,11 @@ class Attempts:
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
             self._signals = _signals_for(assignment.job)
             self._sys_path = _absolute_sys_path()
-            self._preloads = preloading.choose(assignment, self._sys_path, self._environment)
+            self._named = preloading.named(assignment)
+            self._forecast = preloading.forecast(
+                assignment, self._named, self._sys_path, self._environment
+            )
+            self._confinement = confinement.of_this_thread(), confinement.filter_origin()
             self._surroundings = _surroundings(self._lent)
             self._tracker = TrackerPipe(self._lent)
             undo.callback(self._tracker.close)
@@ -169,15 +172,14 @@ class Attempts:
                 assignment.job,
                 path,
                 self._sys_path,
+                self._environment,
                 shared,
                 assignment.plan.worker_environments,
-                self._preloads.is_fresh,
+                preloading.is_fresh(assignment),
                 self._output.relayed,
                 self._output.is_by_rank,
                 grace_period=settings.grace_period,
                 signals=self._signals,
-                foreseen=self._preloads.foreseen,
-                until_set={name: self._environment.get(name) for name in self._preloads.foreseen},
             )
             stack.callback(shutil.rmtree, path, ignore_errors=True)  # Lest its keeper was killed.
             control, reports = self._submit(order, stack)
@@ -194,11 +196,10 @@ class Attempts:
     @contextlib.contextmanager
     def _shared_variables(self, path: Path) -> Iterator[EnvironmentChanges]:
         plan, settings = self._assignment.plan, self._assignment.settings
-        shared = {name: self._environment.get(name) for name in POOL_VARIABLES}
         if is_plain(self._assignment.job):
-            yield shared
+            yield {}
             return
-        shared |= {**plan.shared_environment, **self._assignment.variables}
+        shared = {**plan.shared_environment, **self._assignment.variables}
         shared[directory.VARIABLE] = str(path)
         if settings.max_restarts:
             count = torchrun.restart_count(self._environment) + self._restart_count
@@ -210,20 +211,21 @@ class Attempts:
     def _needs(self, order: LaunchOrder) -> Needs:
         # The template has nothing that differs between launches or workers, not even a stale copy.
         given = [order.shared_environment, *order.worker_environments]
-        environment = {**self._environment, **order.foreseen}
-        for name in {name for changes in given for name in changes} & environment.keys():
-            del environment[name]
-        set_later = (name for changes in given for name in changes if changes[name] is not None)
-        varying = frozenset({*set_later, *POOL_VARIABLES})
-        environment |= dict.fromkeys(POOL_VARIABLES, "1")
+        environment = dict(self._environment)
+        variables.apply_changes(environment, *map(dict.fromkeys, given))
+        varying = {name for changes in given for name in changes if changes[name] is not None}
+        # But libraries size their pools of threads as they load, so it has that variable.
+        if threads := order.shared_environment.get("OMP_NUM_THREADS"):
+            environment["OMP_NUM_THREADS"] = threads
+            varying.remove("OMP_NUM_THREADS")
         recipe = Recipe(
             tuple(cpython.interpreter()),
             native.__file__,
-            self._preloads.named,
+            self._named,
             tuple(self._assignment.plan.unsafe_imports),
-            confinement.of_this_thread(),
+            *self._confinement,
         )
-        forecast, path = self._preloads.forecast, self._sys_path
+        forecast, path = self._forecast, self._sys_path
         return Needs(recipe, forecast, environment, varying, path, self._argv, self._idle_seconds)
 
     def _submit(self, order: LaunchOrder, stack: contextlib.ExitStack) -> tuple[Channel, Channel]:

@@ -24,6 +24,7 @@ class Assignment:
     plan: LaunchPlan
     settings: Settings
     call: Parcel | None = None  # A FunctionJob's function and arguments. The launch closes it.
+    function: object = None  # That function, for a look at its first lines.
     variables: EnvironmentChanges = field(default_factory=dict)  # For all workers, over the plan's.
     # Whether a framework in the workers will give them their ranks, which may not be the plan's.
     numbered_late: bool = False

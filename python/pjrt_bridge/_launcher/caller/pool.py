@@ -2,18 +2,15 @@
 
 import atexit
 import contextlib
-import logging
 import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from pjrt_bridge import _frameworks
-from pjrt_bridge._errors import InvalidArgumentError, UnavailableError
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._errors import UnavailableError
+from pjrt_bridge._launcher.caller import explaining
 from pjrt_bridge._launcher.caller.requests import Patience
 from pjrt_bridge._launcher.caller.template import Template, too_slow
-from pjrt_bridge._launcher.caller.writer import say
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.messages import (
     Accepted,
@@ -28,8 +25,6 @@ from pjrt_bridge._launcher.wire.messages import (
 _NEW_TEMPLATES_TRIED = 3
 # Jobs that import different libraries each keep a template, up to this many.
 _MOST_REUSABLE = 3
-
-_logger = logging.getLogger("pjrt_bridge")
 
 
 @dataclass
@@ -47,83 +42,84 @@ class _Pool:
         self.submitting = threading.Lock()
         self._lock = threading.RLock()  # Guards the rest, and every launch_count.
         self.templates: list[Template] = []
-        self._reusable: list[Template] = []  # The private ones that the next launch may try.
-        self._said: set[tuple[int, str]] = set()
+        self._reusable: list[Template] = []  # The private ones for later launches, latest first.
 
     def submit(self, submission: Submission) -> Template:
         """The template that accepted the launch. The caller must `release` it."""
-        last_words = ""
-        for template, needs in self._candidates(submission):
-            answer = None
-            try:
-                answer = self._offer(template, needs, submission)
-            finally:
-                if not isinstance(answer, Accepted):
-                    self.release(template, keep=isinstance(answer, Unfit) and answer.suits_others)
+        needs = submission.needs
+        addresses = kept.addresses(needs.recipe) if submission.keep_warm else ()
+        if template := self._try_kept(addresses, submission) or self._try_own(
+            addresses, submission
+        ):
+            return template
+        deaths = 0
+        while deaths < _NEW_TEMPLATES_TRIED:
+            template = Template.start(needs, addresses if needs.idle_seconds else ())
+            if not template.is_kept and not submission.launch.fresh:
+                self._reusable.insert(0, template)
+            answer = self._offer(template, needs, submission)
             if isinstance(answer, Accepted):
+                for oldest in self._reusable[_MOST_REUSABLE:]:
+                    self._dismiss(oldest)
                 return template
-            if isinstance(answer, Unfit) and _logger.isEnabledFor(logging.INFO):
-                say(f"template {template.pid} is not reused: {answer.reason}.", logging.INFO)
-            last_words = template.last_words
+            if isinstance(answer, Unfit) and answer.left_out:
+                needs = replace(needs, left_out=(*needs.left_out, answer.left_out))
+            else:
+                deaths += 1
         raise UnavailableError(
-            f"Cannot start {needs.recipe.interpreter[0]} for the workers. {last_words}".strip(),
+            f"Cannot start {needs.recipe.interpreter[0]} for the workers. {template.last_words}".strip(),
             "Check that it runs in the workers' environment.",
         )
 
-    def _candidates(self, submission: Submission) -> Iterator[tuple[Template, Needs]]:
-        """Each is held for the caller, with what to ask of it."""
-        needs = submission.needs
-        addresses = kept.addresses(needs.recipe) if submission.keep_warm else ()
+    def _try_kept(self, addresses: tuple[str, ...], submission: Submission) -> Template | None:
+        """If none suits and every address is taken, the one that was used longest ago retires."""
+        needs, last_used = submission.needs, {}
         for address in addresses:
-            if found := Template.find(needs.recipe, address):
-                yield self._hold(found), replace(needs, or_retire=address == addresses[-1])
-        for template in [*self._reusable]:
+            if template := Template.find(needs.recipe, address):
+                answer = self._offer(template, needs, submission)
+                if isinstance(answer, Accepted):
+                    return template
+                if isinstance(answer, Unfit) and answer.last_used:
+                    last_used[address] = answer.last_used
+        if needs.idle_seconds and 0 < len(last_used) == len(addresses):
+            oldest = Template.find(needs.recipe, min(last_used, key=last_used.__getitem__))
+            answer = oldest and self._offer(oldest, replace(needs, or_retire=True), submission)
+            return oldest if isinstance(answer, Accepted) else None
+        return None
+
+    def _try_own(self, addresses: tuple[str, ...], submission: Submission) -> Template | None:
+        for template in [] if addresses else [*self._reusable]:
             with self._lock:
-                if template not in self._reusable:
+                if template not in self._reusable or template.recipe != submission.needs.recipe:
                     continue
                 self._hold(template)
-            if template.recipe == needs.recipe and not addresses:
-                yield template, needs
-            else:
-                self.release(template, keep=False)
-        for template in self._reusable[_MOST_REUSABLE - 1 :]:
-            self._dismiss(template)
-        for _ in range(_NEW_TEMPLATES_TRIED):
-            template = self._hold(Template.start(needs, addresses if needs.idle_seconds else ()))
-            if not template.is_kept:
-                self._reusable.append(template)
-            yield template, needs
+            try:
+                answer = self._offer(template, submission.needs, submission)
+            finally:
+                self.release(template, keep=True)
+            if isinstance(answer, Accepted):
+                with self._lock:
+                    self._reusable.sort(key=lambda each: each is not template)
+                return template
+        return None
 
     def _offer(self, template: Template, needs: Needs, submission: Submission) -> object:
+        """It stays held if the answer is Accepted."""
         given = LaunchDescriptors(*submission.descriptors[: len(LaunchDescriptors._fields)])
-        answer = template.get_ready(needs, given.directory, submission.patience)
-        if not isinstance(answer, Ready):
-            return answer
-        self._tell_of_omissions(answer, needs)
-        return template.launch(
-            needs, submission.launch, submission.descriptors, submission.patience
-        )
-
-    def _tell_of_omissions(self, ready: Ready, needs: Needs) -> None:
-        """Only a library that the user named, or a framework, is worth a warning."""
-        named = needs.recipe.named
-        for each in ready.left_out:
-            module = each.module.replace(":", ".")
-            if each.is_missing:
-                if asked := [name for name in named or () if f"{name}.".startswith(f"{module}.")]:
-                    raise InvalidArgumentError(
-                        f"Cannot preload {asked[0]}: there is no such module.",
-                        "Correct its name, or install it.",
-                    )
-            elif (ready.pid, module) not in self._said:
-                self._said.add((ready.pid, module))
-                is_foreseen = each.module in (*needs.forecast.certain, *needs.forecast.likely)
-                is_framework = _frameworks.describes(imports.package_of(module))
-                say(
-                    f"each worker imports {module} for itself, which is slower. "
-                    f"In preloading it, {each.reason}.",
-                    logging.WARNING if named or (is_framework and is_foreseen) else logging.INFO,
-                )
+        answer, is_new = None, self._hold(template).is_new
+        try:
+            ready = template.get_ready(needs, given.directory, submission.patience)
+            if isinstance(ready, Ready):
+                explaining.explain(ready, needs, is_new, submission.keep_warm)
+                order = submission.launch, submission.descriptors
+                ready = template.launch(needs, *order, submission.patience)
+            answer = ready
+        finally:
+            if not isinstance(answer, Accepted):
+                self.release(template, keep=isinstance(answer, Unfit) and bool(answer.last_used))
+        if isinstance(answer, Unfit) and not is_new:
+            explaining.inform(f"template {template.pid} is not reused: {answer.reason}.")
+        return answer
 
     def _hold(self, template: Template) -> Template:
         with self._lock:
@@ -170,7 +166,7 @@ def running(submission: Submission) -> Iterator[None]:
         yield
     finally:
         stays = bool(submission.needs.idle_seconds)
-        pool.release(template, keep=stays and not submission.launch.fresh, and_wait=not stays)
+        pool.release(template, keep=stays, and_wait=not stays)
 
 
 @atexit.register

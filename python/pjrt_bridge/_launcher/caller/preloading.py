@@ -1,97 +1,107 @@
-"""Which libraries the template should hold for a job, as far as the caller can tell."""
+"""The forecast for a job, from which the template knows what it may hold."""
 
-import itertools
-import sys
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+import collections
+import functools
+import types
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.caller import sources
+from pjrt_bridge._launcher.caller import own_code
+from pjrt_bridge._launcher.caller.opening import Opening
 from pjrt_bridge._launcher.caller.planning import Assignment, warn
-from pjrt_bridge._launcher.wire.messages import Forecast, FunctionJob, ProgramJob, ScriptJob
+from pjrt_bridge._launcher.wire.forecast import Event, Forecast, Kind
+from pjrt_bridge._launcher.wire.messages import FunctionJob, ProgramJob, ScriptJob
 
 
-@dataclass
-class Choice:
-    is_fresh: bool = False  # Whether each worker is a new interpreter, and nothing is preloaded.
-    named: tuple[str, ...] | None = None
-    forecast: Forecast = field(default_factory=Forecast)
-    foreseen: dict[str, str] = field(default_factory=dict)  # See `LaunchOrder.foreseen`.
+def is_fresh(assignment: Assignment) -> bool:
+    """Whether each worker is a new interpreter or program, and nothing is preloaded."""
+    return assignment.settings.preload is False or isinstance(assignment.job, ProgramJob)
 
 
-def choose(assignment: Assignment, sys_path: list[str], environment: dict[str, str]) -> Choice:
-    job, preload = assignment.job, assignment.settings.preload
-    if preload is False or isinstance(job, ProgramJob):
-        return Choice(is_fresh=True, named=())
-    path = imports.SearchPath(sys_path)
-    opening = sources.Opening(path, environment)
-    likely: list[str] = []
-    if isinstance(job, ScriptJob):
-        mentioned = _read_script(job, path, opening)
-    else:
-        likely, mentioned = _read_call(job, assignment, path, opening)
-    foreseen = {name: value for name, value in opening.variables.items() if name not in job.choices}
-    if isinstance(preload, tuple):
-        named = _allowed(preload, assignment.plan.unsafe_imports)
-        mentioned = {*map(imports.package_of, named)}
-        # Named modules come in their own order, which the job's first lines may confirm.
-        certain = [*itertools.takewhile(opening.certain.__contains__, named)]
-        likely = [*named, *_companions(named)]
-        return Choice(False, named, _forecast(certain, likely, mentioned), foreseen)
-    names = [*opening.certain, *likely]
-    likely += _companions([*map(imports.package_of, names), *names])
-    return Choice(False, None, _forecast(opening.certain, likely, mentioned), foreseen)
-
-
-def _companions(names: Iterable[str]) -> list[str]:
-    return [each for name in dict.fromkeys(names) for each in _frameworks.COMPANIONS.get(name, ())]
-
-
-def _forecast(certain: list[str], likely: list[str], mentioned: set[str]) -> Forecast:
-    packages = mentioned.union(map(imports.package_of, [*certain, *likely]))
-    return Forecast(tuple(certain), tuple(likely), frozenset(packages))
-
-
-def _allowed(named: tuple[str, ...], forbidden: Iterable[str]) -> tuple[str, ...]:
-    refused = [module for module in named if imports.package_of(module) in forbidden]
+def named(assignment: Assignment) -> tuple[str, ...] | None:
+    """For `Recipe.named`."""
+    preload, forbidden = assignment.settings.preload, assignment.plan.unsafe_imports
+    if not isinstance(preload, tuple) or is_fresh(assignment):
+        return () if is_fresh(assignment) else None
+    refused = [module for module in preload if imports.package_of(module) in forbidden]
     for module in refused:
         warn(f"{module} is not preloaded: here each worker must import it for itself.")
-    return tuple(module for module in named if module not in refused)
+    return tuple(module for module in preload if module not in refused)
 
 
-def _read_script(job: ScriptJob, path: imports.SearchPath, opening: sources.Opening) -> set[str]:
-    """Returns the packages that it mentions."""
-    files = [(job.argv[0], "")]
-    if job.module:
-        parts = [*job.module.split("."), "__main__"]
-        files = [
-            (file, ".".join(parts[: index + file.endswith("__init__.py")]))
-            for index, file in enumerate(path.locate(".".join(parts)))
-        ]
+def forecast(
+    assignment: Assignment,
+    named: tuple[str, ...] | None,
+    sys_path: list[str],
+    environment: dict[str, str],
+) -> Forecast:
+    job = assignment.job
+    if named == () or isinstance(job, ProgramJob):
+        return Forecast((), {}, frozenset())
+    opening = Opening(sys_path, environment, assignment.plan.unsafe_imports)
+    opening.fixed = job.choices
+    files = _first_files(job, opening.finder.path)
     for file, package in files:
-        opening.read_file(file, package, is_main=file == files[-1][0])
-    return sources.mentioned(path, files, [])
-
-
-def _read_call(
-    job: FunctionJob, assignment: Assignment, path: imports.SearchPath, opening: sources.Opening
-) -> tuple[list[str], set[str]]:
-    """Returns the modules that it is likely to import, and the packages that it may.
-
-    The caller has already run what stands at the top of the job's files, so the variables that the
-    template gets are those that such code sets.
-    """
-    assert assignment.call
-    main = job.main_module
-    modules = [name for name in assignment.call.modules if name != "__main__"]
-    files = [(main["path"], main["name"].rpartition(".")[0])] if main else []
-    for file, package in files:
-        opening.read_file(file, package)
+        opening.read_file(file, package, isinstance(job, ScriptJob) and file == files[-1][0])
+    call = assignment.call
+    modules = [name for name in call.modules if name != "__main__"] if call else []
     for module in modules:
-        opening.read_import(module)
-    assumed = [each.package for each in _frameworks.ALL if each.is_assumed]
-    likely = [name for name in [*opening.later, *assumed] if name.partition(":")[0] in sys.modules]
-    words = assignment.call.words
-    mentioned = sources.mentioned(path, files, modules)
-    return likely, mentioned.union(map(imports.package_of, [*sys.modules, *words]))
+        opening.read_import(module, [])
+    opening.fixed = frozenset()
+    if function := _function(assignment.function):
+        opening.read_function(function)
+    events = opening.events
+    if named:
+        events = _as_named(named, events)
+    if not any(event.kind is Kind.PRELOAD for event in events):
+        return Forecast((), {}, frozenset(), opening.ending, frozenset(opening.too_late))
+
+    skim = own_code.Skim(opening.finder.path.directories)
+    for file, package in files:
+        skim.read(own_code.source(file), file, package)
+    for module in modules:
+        skim.read_import(module)
+    for file, code in {code.co_filename: code for code in (call.codes if call else ())}.items():
+        if file not in dict(files) and not opening.finder.path.is_installed(file):
+            skim.read(own_code.source_of(code), file)
+    may_set, foreseen = {}, collections.Counter(e.name for e in events if e.kind is Kind.SET)
+    for name, place in skim.may_set:
+        foreseen[name] -= 1
+        if foreseen[name] < 0:
+            may_set[name] = place
+    libraries = frozenset(skim.libraries - _frameworks.VOUCHED)
+    if named:
+        return Forecast(tuple(events), may_set, libraries)
+    return Forecast(tuple(events), may_set, libraries, opening.ending, frozenset(opening.too_late))
+
+
+def _as_named(named: tuple[str, ...], events: list[Event]) -> list[Event]:
+    """They come at once and in their own order, after the variables that the job sets first."""
+    is_import = [event.kind in (Kind.PRELOAD, Kind.IMPORT) for event in events]
+    first = [e for e in events[: [*is_import, True].index(True)] if e.kind is Kind.SET]
+    return first + [
+        Event(Kind.PRELOAD, step) for name in named for step in imports.steps_of(name, [])
+    ]
+
+
+def _first_files(job: FunctionJob | ScriptJob, path: imports.SearchPath) -> list[tuple[str, str]]:
+    """Those that a worker runs first, each with its package."""
+    if isinstance(job, FunctionJob):
+        main = job.main_module
+        return [(main["path"], main["name"].rpartition(".")[0])] if main else []
+    if not job.module:
+        return [(job.argv[0], "")]
+    parts = [*job.module.split("."), "__main__"]
+    return [
+        (file, ".".join(parts[: index + file.endswith("__init__.py")]))
+        for index, file in enumerate(path.locate(".".join(parts)))
+    ]
+
+
+def _function(fn: object) -> types.FunctionType | None:
+    """The one whose first lines run next. Our own wrappers have it as `fn`."""
+    if isinstance(fn, functools.partial):
+        return _function(fn.func)
+    if imports.package_of(type(fn).__module__) == imports.OURS:
+        return _function(getattr(fn, "fn", None))
+    return fn if isinstance(fn, types.FunctionType) else None

@@ -55,8 +55,8 @@ def spawn(
         env: Variables to set for the workers, or with None to remove.
         log_dir: Where each process's output is also appended, to `rank-N.log`.
         tag_output: Whether each line of output begins with its rank.
-        preload: Modules to import once for all workers. By default, the installed libraries that
-            the job imports. False gives fresh interpreters.
+        preload: Modules to import once for all workers. By default, the libraries that the job
+            imports first and that we vouch for. False gives fresh interpreters.
         max_restarts: How many times all workers are started again after one fails. On one host
             only: across hosts, restarts are torchrun's.
 
@@ -165,4 +165,4 @@ def assign(
         planning.choices(plan) | {*settings.env},
         is_plain,
     )
-    return Assignment(job, plan, settings, call)
+    return Assignment(job, plan, settings, call, fn)

@@ -14,7 +14,16 @@ from pjrt_bridge._launcher.caller.requests import Patience
 from pjrt_bridge._launcher.system import cpython, proc, processes, title
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
-from pjrt_bridge._launcher.wire.messages import LaunchOrder, Needs, Ready, Recipe, TemplateOrder
+from pjrt_bridge._launcher.wire.forecast import Kind, LeftOut
+from pjrt_bridge._launcher.wire.messages import (
+    Importing,
+    LaunchOrder,
+    Needs,
+    Ready,
+    Recipe,
+    TemplateOrder,
+    Unfit,
+)
 
 _GETENV_LOG = str(Path(native.__file__).with_name("lib") / "libgetenv_log.so")
 _SECONDS_TO_EXIT = 2
@@ -28,13 +37,13 @@ class Template:
 
     def __init__(self, recipe: Recipe, channel: Channel, pid: int, is_kept: bool) -> None:
         self.recipe = recipe
-        self.pid = pid  # It may change, whenever the template imports.
+        self.pid = pid
         self.is_kept = is_kept
         self.launch_count = 0
         self.last_words = ""  # What it printed, if its interpreter could not start.
         self._channel = channel
         self._process: subprocess.Popen[bytes] | None = None  # Its leader, if we started it.
-        self._is_new = False
+        self.is_new = False
 
     @classmethod
     def find(cls, recipe: Recipe, address: str) -> "Template | None":
@@ -45,11 +54,10 @@ class Template:
     def start(cls, needs: Needs, addresses: tuple[str, ...]) -> "Template":
         """With `addresses`, it is kept warm."""
         command = cpython.python_command("pjrt_bridge._launcher.template.serving", needs.sys_path)
-        environment = {**needs.environment, **title.ROOM}
-        # LD_PRELOAD cannot name such a path. The template then depends on every variable.
-        if not {" ", ":"} & {*_GETENV_LOG}:
-            environment["LD_PRELOAD"] = f"{environment.get('LD_PRELOAD', '')} {_GETENV_LOG}".strip()
         ours, theirs = Channel.pair()
+        log = os.open(_GETENV_LOG, os.O_RDONLY)  # LD_PRELOAD could not name a path with a space.
+        loaded = f"{needs.environment.get('LD_PRELOAD', '')} {proc.path_to(log)}".strip()
+        environment = {**needs.environment, **title.ROOM, "LD_PRELOAD": loaded}
         try:
             # In a session of its own: the terminal's signals reach the workers through the caller.
             process = subprocess.Popen(
@@ -60,6 +68,7 @@ class Template:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
+                pass_fds=[log],
                 start_new_session=True,
             )
         except OSError as error:
@@ -67,20 +76,25 @@ class Template:
             raise UnavailableError(f"Cannot start {command[0]}: {error}") from None
         finally:
             theirs.close()
+            os.close(log)
         assert process.stdout
         os.set_blocking(process.stdout.fileno(), False)
-        ours.send(TemplateOrder(os.getpid(), needs.recipe, addresses))
+        ours.send(TemplateOrder(os.getpid(), needs.recipe, addresses, log))
         template = cls(needs.recipe, ours, process.pid, is_kept=bool(addresses))
-        template._process, template._is_new = process, True
+        template._process, template.is_new = process, True
         return template
 
     def get_ready(self, needs: Needs, directory: int, patience: Patience) -> object:
         """Ready or Unfit. Anything else means that it has ended, is stuck, or is a stranger."""
         self._channel.send(needs, [directory])
         answer = self._answer(needs, patience, _SECONDS_FOR_OTHERS)
-        if answer == 0:
+        importing = None
+        while answer == 0 or isinstance(answer, Importing):
+            importing = answer.name if isinstance(answer, Importing) else None
             answer = self._answer(needs, patience, None)
-        self._is_new = False
+        if importing and answer is None:
+            return Unfit("it died", left_out=LeftOut(importing, "the template died of that import"))
+        self.is_new &= not isinstance(answer, Ready)
         if isinstance(answer, Ready):
             self.pid = answer.pid
         return answer
@@ -101,12 +115,12 @@ class Template:
             if has_answer:
                 return self._receive()
             now = time.monotonic()
-            if self._is_new or self._is_at_work():
+            if self.is_new or self._is_at_work():
                 busy_at = now
             if now > busy_at + _SECONDS_TO_ANSWER:
                 self._kill()  # Else it would keep its address, and any pipe that we have sent it.
                 return None
-            if at_most and not self._is_new and now > started + at_most:
+            if at_most and not self.is_new and now > started + at_most:
                 return None
         raise too_slow(needs)
 
@@ -124,12 +138,12 @@ class Template:
             return None
 
     def _read_output(self) -> None:
-        if self._is_new and self._process and self._process.stdout:
+        if self.is_new and self._process and self._process.stdout:
             printed = self._process.stdout.read(65536) or b""
             self.last_words = (self.last_words + printed.decode(errors="replace"))[-4096:]
 
     def _kill(self) -> None:
-        """With its spare, and whatever a hanging import has started. Keepers have other groups."""
+        """With whatever a hanging import has started. Keepers have other groups."""
         with contextlib.suppress(ProcessLookupError):
             group = self._process.pid if self._process else os.getpgid(self.pid)
             processes.send_signal([-group], signal.SIGKILL)
@@ -151,7 +165,7 @@ class Template:
                     time.sleep(0.001)
         finally:
             if self._process:
-                if not self.is_kept or self._is_new:
+                if not self.is_kept or self.is_new:
                     self._kill()
                 self._process.wait()
             self.forget()
@@ -164,7 +178,7 @@ class Template:
 
 
 def too_slow(needs: Needs) -> DeadlineExceededError:
-    modules = [*needs.forecast.certain, *needs.forecast.likely]
+    modules = [event.name for event in needs.forecast.events if event.kind is Kind.PRELOAD]
     packages = ", ".join(dict.fromkeys(map(imports.package_of, modules)))
     importing = f", while importing {packages}" if packages else ""
     return DeadlineExceededError(

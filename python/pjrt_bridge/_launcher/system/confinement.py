@@ -5,6 +5,9 @@ import os
 import resource
 from pathlib import Path
 
+from pjrt_bridge import native
+from pjrt_bridge._launcher.system import proc
+
 _CREDENTIALS = (b"Uid", b"Gid", b"Groups", b"Cap", b"NoNewPrivs", b"Seccomp")
 _LIMITS = sorted({getattr(resource, name) for name in dir(resource) if name.startswith("RLIMIT_")})
 
@@ -55,5 +58,27 @@ def of_this_thread() -> tuple[object, ...]:
         _read("/proc/self/personality"),
         os.getpriority(os.PRIO_PROCESS, 0),
         os.sched_getscheduler(0),
+        native._io_and_memory_policies(),
         [resource.getrlimit(limit) for limit in _LIMITS],
     )
+
+
+def filter_origin(pid: int | str = "thread-self") -> object:
+    """Alike for two processes only if they have the same seccomp filters, which nobody can read.
+
+    It names the first ancestor that has as many, and so passed them on. A container gives the same
+    filters to its first process and to each that enters it later, and those have no parent in it.
+    """
+    filters = _status_lines(pid, (b"Seccomp", b"NoNewPrivs"))
+    if b"Seccomp:\t2" not in filters:
+        return None
+    # Before Linux 5.9 there is no count. Adding a filter takes NoNewPrivs, or a privilege.
+    is_comparable = b"Seccomp_filters" in b"".join(filters) or b"NoNewPrivs:\t0" in filters
+
+    def has_as_many(other: int) -> bool:
+        return is_comparable and _status_lines(other, (b"Seccomp", b"NoNewPrivs")) == filters
+
+    origin = pid if isinstance(pid, int) else os.getpid()
+    while (status := proc.status(origin)) and has_as_many(parent := int(status[1])):
+        origin = parent
+    return "the container" if status[1:2] == [b"0"] and has_as_many(1) else (origin, status[19:20])

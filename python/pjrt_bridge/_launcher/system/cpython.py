@@ -1,11 +1,16 @@
 """The interpreter's private names. Those of multiprocessing are in `sharing` and `family`."""
 
 import atexit
+import contextlib
 import ctypes
+import logging
+import multiprocessing.process
+import os
 import runpy
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from typing import Any, NoReturn
 
@@ -46,3 +51,12 @@ def finalize_and_exit(code: int) -> NoReturn:
     """Without unwinding the caller's frames, which in a fork are the template's."""
     ctypes.pythonapi.Py_Exit(code)
     raise AssertionError("Py_Exit returned")
+
+
+def note_start() -> None:
+    """In a fork: what standard modules note or draw for a process when it imports them."""
+    state: Any = logging
+    state._startTime = time.time_ns() if isinstance(state._startTime, int) else time.time()
+    multiprocessing.current_process().authkey = os.urandom(32)
+    with contextlib.suppress(OSError):
+        multiprocessing.process.ORIGINAL_DIR = os.getcwd()  # type: ignore[attr-defined]

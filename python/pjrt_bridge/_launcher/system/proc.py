@@ -30,10 +30,6 @@ def memory_bytes(pid: int) -> int:
     return int(_status_field(pid, "smaps_rollup", "Pss")) * 1024
 
 
-def resident_bytes() -> int:
-    return int(status("self")[21]) * os.sysconf("SC_PAGESIZE")
-
-
 def age_seconds(pid: int) -> float:
     now = time.clock_gettime(time.CLOCK_BOOTTIME)
     return now - int(fields[19]) / os.sysconf("SC_CLK_TCK") if (fields := status(pid)) else 0
@@ -94,8 +90,12 @@ def program_name(pid: int) -> str:
     return ""
 
 
+def path_to(descriptor: int) -> str:
+    return f"/proc/self/fd/{descriptor}"
+
+
 def path_of(descriptor: int) -> str:
-    return os.readlink(f"/proc/self/fd/{descriptor}")
+    return os.readlink(path_to(descriptor))
 
 
 def open_files() -> set[tuple[int, str]]:
@@ -105,6 +105,14 @@ def open_files() -> set[tuple[int, str]]:
         with contextlib.suppress(FileNotFoundError):
             files.add((number, path_of(number)))
     return files
+
+
+def shared_memory() -> set[str]:
+    """This process's mappings through which one fork could write to another."""
+    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    return {
+        line for line in lines if line.split()[1].startswith("rw") and line.split()[1][3] == "s"
+    }
 
 
 def title(pid: int) -> list[str]:

@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from pjrt_bridge import _frameworks
@@ -37,6 +37,26 @@ def _run_and_exit(child: Callable[[], object]) -> NoReturn:
         sys.excepthook(type(error), error, error.__traceback__)
     finally:
         os._exit(1)
+
+
+@contextlib.contextmanager
+def ended_if(is_unwanted: Callable[[], bool]) -> Iterator[None]:
+    """Meanwhile a child watches, and kills this whole process group if the work is unwanted."""
+    parent = os.getpid()
+
+    def watch() -> None:
+        die_with_parent(parent)
+        while not is_unwanted():
+            time.sleep(0.05)
+        os.killpg(0, signal.SIGKILL)
+
+    pid = fork(watch)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):  # An import may have reaped all children.
+            os.waitpid(pid, 0)
 
 
 def execute_program(path: str, argv: list[str]) -> NoReturn:

@@ -23,9 +23,9 @@ def begin_as(role: str, *details: str) -> None:
     native._look_executed(_name_thread(role, details))
 
 
-def is_ours() -> bool:
-    """False once the job has set a title of its own."""
-    return proc.title(os.getpid())[:1] == [_PROGRAM]
+def is_ours(pid: int) -> bool:
+    """False for another program, and once a job has set a title of its own."""
+    return proc.title(pid)[:1] == [_PROGRAM]
 
 
 def hide_variables() -> None:

@@ -1,26 +1,23 @@
-"""What the template's imports have depended on, and so whether it can serve a launch."""
+"""What the template's start and its imports have depended on, apart from each step's variables."""
 
-import contextlib
 import os
-import re
 import stat
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
-from pjrt_bridge._frameworks.thread_pools import POOL_VARIABLES
 from pjrt_bridge._launcher import imports
 from pjrt_bridge._launcher.system import confinement, libc, proc
-from pjrt_bridge._launcher.template import reads
+from pjrt_bridge._launcher.template import reads, start_up
 from pjrt_bridge._launcher.wire.messages import Needs
+from pjrt_bridge._launcher.wire.steps import Step
 
-# Read where we cannot see it: by the loader and inside libc, or by runtimes that walk `environ`.
+# Read at the start where we cannot see it: by the loader, inside libc, or by a start-up hook.
 _UNSEEN_NAMES = ("LANG", "LANGUAGE", "LOCPATH", "GCONV_PATH", "NLSPATH", "TZ", "TZDIR", "HOME")
 _UNSEEN_PREFIXES = (
-    *("LD_", "GLIBC_", "MALLOC_", "LC_", "PYTHON"),
-    *("OMP_", "GOMP_", "KMP_", "MKL_", "ASAN_", "TSAN_", "GODEBUG", "GOMAXPROCS", "GOGC"),
+    *("LD_", "GLIBC_", "MALLOC_", "LC_", "PYTHON", "ASAN_", "TSAN_", "SETUPTOOLS_"),
+    *start_up.VARIABLE_PREFIXES,
 )
 
 
@@ -48,52 +45,26 @@ class Dependencies:
     """Made before the first import, with the first launch's needs."""
 
     def __init__(self, needs: Needs, directory: int) -> None:
-        self.path = imports.SearchPath(needs.sys_path)
+        self.recipe, self.path = needs.recipe, imports.SearchPath(needs.sys_path)
         self.looked_for: set[str] = set()  # Packages, whether or not they were imported.
-        self.attempted: set[str] = set()  # Modules whose import began, though it may have failed.
         self.added_to_path: tuple[list[str], list[str]] = [], []  # At its start, and at its end.
-        # For each variable, and each prefix, the steps that read it. A worker warns from these.
-        self.readers: dict[str, set[str]] = {}
-        self.scanners: dict[str, set[str]] = {}
-        self._needs, self._directory = needs, _directory(directory)
-        self._given = dict(needs.environment)  # What `os.environ` was before imports changed it.
-        self._variables = {*_UNSEEN_NAMES, *self._named_by_start_up_hooks()}
-        self._prefixes = {*_UNSEEN_PREFIXES}
-        self._read_by_python: set[str] = set()
+        self._argv, self._directory = needs.argv, _directory(directory)
+        self._surroundings: set[str] = set()
         self._stamps = {directory: _stamp(directory) for directory in self.path.installed}
         self._relative_stamps: dict[str, object] = {}
         self._shadows: dict[str, str] = {}
         self._confinement: object = None
-        if (at_start := libc.stop_getenv_log()) is None:
-            self._prefixes.add(reads.EVERYTHING)
-        self._variables |= at_start or set()
-
-    def _named_by_start_up_hooks(self) -> set[str]:
-        """They ran before anything could watch them, so any name in their text counts."""
-        files = [
-            directory + name
-            for directory in self.path.installed
-            for name in imports.entries(directory)
-            if name.endswith(".pth")
-        ]
-        files += filter(
-            None, (_file_of(sys.modules.get(f"{x}customize")) for x in ("site", "user"))
+        self.add_files(f"{each}/sitecustomize.py" for each in needs.sys_path[1:])
+        read = libc.stop_getenv_log()
+        prefixes = (reads.EVERYTHING,) if read is None else _UNSEEN_PREFIXES
+        self._start = Step(
+            "", read={n: set() for n in (*_UNSEEN_NAMES, *(read or ()))}, prefixes=prefixes
         )
-        names = set()
-        for file in files:
-            with contextlib.suppress(OSError):
-                names.update(re.findall(rb"""["']([A-Z]\w+)["']""", Path(file).read_bytes()))
-        return {*map(os.fsdecode, names)}
+        self._start.seen = {n: v for n, v in needs.environment.items() if self._start.depends_on(n)}
 
-    def add(self, step: str, found: reads.Reads) -> None:
-        read = found.variables | found.by_native_code
-        self._variables |= read | found.written
-        self._read_by_python |= found.variables
-        self._prefixes |= found.prefixes
-        for name in read | found.harmless:
-            self.readers.setdefault(name, set()).add(step)
-        for prefix in found.prefixes:
-            self.scanners.setdefault(prefix, set()).add(step)
+    def add(self, step: Step, found: reads.Reads) -> None:
+        self.looked_for |= step.looked_for
+        self._surroundings |= found.surroundings
         self.add_files(file.rstrip("/") for file in found.files)
 
     def add_files(self, files: Iterable[str]) -> None:
@@ -137,51 +108,16 @@ class Dependencies:
 
     def difference(self, needs: Needs, directory: int) -> str | None:
         """What the imports depended on that is otherwise for this launch."""
-        for name in self._changed(needs):
-            # The caller may have imported the same library, and so made the same change.
-            is_same = needs.environment.get(name) == os.environ.get(name)
-            if not is_same and self._depends_on(name):
-                return f"{name} differs"
-        if names := set_after_fork(needs, self._read_by_python, self._variables):
-            return f"{min(names)} differs"
-        if DIRECTORY in self._variables and _directory(directory) != self._directory:
+        for name in self._start.differing(needs.environment):
+            return f"{name} differs"
+        if DIRECTORY in self._surroundings and _directory(directory) != self._directory:
             return "the working directory differs"
         for file, stamp in self._relative_stamps.items():
             if _stamp(file, directory) != stamp:
                 return f"{file} differs"
-        if ARGUMENTS in self._variables and needs.argv != self._needs.argv:
+        if ARGUMENTS in self._surroundings and needs.argv != self._argv:
             return "the command line differs"
         path = imports.SearchPath(needs.sys_path)
         if path.installed != self.path.installed or self._own_modules(path) != self._shadows:
             return "sys.path leads to other modules"
         return None
-
-    def _changed(self, needs: Needs) -> set[str]:
-        return {name for name, _ in needs.environment.items() ^ self._given.items()}
-
-    def _depends_on(self, name: str) -> bool:
-        return name in self._variables or name.startswith(tuple(self._prefixes))
-
-    def adopt(self, needs: Needs, directory: int) -> None:
-        """Makes this process's surroundings those of a launch that has no `difference`."""
-        for name in self._changed(needs):
-            if (value := needs.environment.get(name)) == os.environ.get(name):
-                continue
-            if value is None:
-                del os.environ[name], self._given[name]
-            else:
-                os.environ[name] = self._given[name] = value
-        os.fchdir(directory)
-        self._needs, self._directory = needs, _directory(directory)
-        self.path = imports.SearchPath(needs.sys_path)
-        before, after = self.added_to_path
-        sys.path[:] = [*before, *needs.sys_path, *after]
-        sys.argv[:] = needs.argv
-
-
-def set_after_fork(needs: Needs, read_by_python: set[str], read: set[str]) -> frozenset[str]:
-    """Those of the variables that were read whose values in a worker will be others.
-
-    Native code may read the sizes of thread pools, since a worker resizes those.
-    """
-    return needs.varying & (read_by_python | (read - {*POOL_VARIABLES}))

@@ -1,10 +1,7 @@
 """Where the work that a preload has arranged for the exit is done.
 
-| The library | Its handlers run |
-|---|---|
-| Was named by `preload` | Once, in the template, lest one worker remove what all of them use |
-| Was preloaded unasked | In each worker, as if the worker had imported it |
-| Is standard, or in `_frameworks` | In both: they tidy up after whichever process runs them |
+That of a library which `preload` names is done once, in the template, lest one worker remove what
+all of them use. Any other tidies up after whichever process runs it, so both do.
 """
 
 import atexit
@@ -21,13 +18,12 @@ _templates_finalizers: list[Callable[[], object]] = []
 _is_template_ending = False
 
 
-class _OnOneSide:
-    def __init__(self, handler: Callable[..., object], in_template: bool) -> None:
+class _InTemplate:
+    def __init__(self, handler: Callable[..., object]) -> None:
         self._handler = handler
-        self._in_template = in_template
 
     def __call__(self, *args: object, **kwargs: object) -> None:
-        if _is_template_ending == self._in_template:
+        if _is_template_ending:
             self._handler(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:  # For `atexit.unregister`.
@@ -37,14 +33,14 @@ class _OnOneSide:
 @contextlib.contextmanager
 def sorted_out(is_named: bool) -> Iterator[None]:
     """For the handlers and `weakref.finalize` callbacks that are registered meanwhile."""
-    register, is_active, earlier = atexit.register, True, {*cpython.finalizers}
+    register, is_active, earlier = atexit.register, is_named, {*cpython.finalizers}
 
     def register_on_one_side(handler: Any, /, *args: object, **kwargs: object) -> Any:
         module = sys._getframe(1).f_globals.get("__name__", "")
         is_known = imports.is_standard(module) or _frameworks.describes(module)
         # A module that imported this function by name still calls it in a worker.
         is_one_sided = is_active and not is_known
-        register(_OnOneSide(handler, is_named) if is_one_sided else handler, *args, **kwargs)
+        register(_InTemplate(handler) if is_one_sided else handler, *args, **kwargs)
         return handler
 
     atexit.register = register_on_one_side

@@ -1,85 +1,70 @@
 """What an import may leave in a process that its forks could not share, or would lose."""
 
-import gc
 import os
-import shutil
 import signal
 import sys
-import types
-from collections.abc import Callable
-from typing import Any
 
 from pjrt_bridge import _frameworks, native
+from pjrt_bridge._errors import Error
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import proc
+from pjrt_bridge._launcher.system import proc, processes, title
+from pjrt_bridge._launcher.wire.steps import Step
 
-EVENTS = ("tempfile.mkdtemp", "tempfile.mkstemp")
 _SHAREABLE = ("/dev/null", "/dev/urandom", "/dev/random")
+_GENERATORS = ("Random", "RandomState", "Generator")
 
 
 def in_this_process() -> str | None:
     if proc.other_threads_names() - _frameworks.FORKABLE_THREADS:
-        return "a thread was started"
+        os.waitpid(processes.fork(tuple), 0)  # OpenBLAS ends its threads for a fork, until needed.
+        if proc.other_threads_names() - _frameworks.FORKABLE_THREADS:
+            return "a thread was started"
     if driver := native._open_driver():
         return f"{driver} was opened"
     return None
 
 
-def _handlers() -> list[object]:
-    return [signal.getsignal(number) for number in range(1, signal.SIGRTMIN)]
+def generator_in(modules: dict[str, object]) -> str | None:
+    """The name of a global random generator, whose numbers would be the same in every fork."""
+    for name, module in modules.items():
+        for key, value in [*getattr(module, "__dict__", {}).items()]:
+            if type(value).__name__ in _GENERATORS:
+                return f"{name}.{key}"
+    return None
 
 
-def _streams() -> list[object]:
-    return [sys.stdin, sys.stdout, sys.stderr]
+def _state() -> dict[str, object]:
+    """By what it means if that changes."""
+    return {
+        "a signal handler was set": [*map(signal.getsignal, range(1, signal.SIGRTMIN))],
+        "a standard stream was replaced": [sys.stdin, sys.stdout, sys.stderr],
+        "the working directory was changed": os.stat(".")[1:3],
+        "shared memory, or a lock in it, was left mapped": proc.shared_memory(),
+    }
 
 
 class Watch:
-    """Follows one import. Its owner passes on the audit events that are in EVENTS.
+    """Follows one import."""
 
-    `may_keep_things` says whether the running code may leave temporary files and finalizers.
-    """
+    def __init__(self) -> None:
+        self._files, self._state = proc.open_files(), _state()
 
-    def __init__(self, may_keep_things: Callable[[], bool]) -> None:
-        self._may_keep_things = may_keep_things
-        self._files, self._handlers, self._streams = proc.open_files(), _handlers(), _streams()
-        self._directory = os.stat(".")
-        self._temporary: list[str] = []
-
-    def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if not self._may_keep_things():
-            self._temporary.append(arguments[0])
-
-    def finish(self) -> str | None:
+    def finish(self, step: Step, started_a_process: bool) -> str | None:
         """What the import did that makes it unsafe."""
-        if leftovers := [*filter(os.path.exists, self._temporary)]:
-            for path in leftovers:
-                shutil.rmtree(path) if os.path.isdir(path) else os.remove(path)
-            return "a temporary file was made, which all workers would share"
         if hazard := in_this_process():
             return hazard
         if files := {file for _, file in proc.open_files() - self._files if file not in _SHAREABLE}:
             return f"{min(files)} was left open"
-        if _handlers() != self._handlers:
-            return "a signal handler was set"
-        if _streams() != self._streams:
-            return "a standard stream was replaced"
-        if not os.path.samestat(os.stat("."), self._directory):
-            return "the working directory was changed"
-        if not self._may_keep_things() and _finalizable() and (kind := _finalizable(collect=True)):
-            return f"a {kind.__name__} was made, whose __del__ no worker would run"
-        return None
-
-
-def _finalizable(collect: bool = False) -> type | None:
-    """The class of a new object that has work to do at the exit. Older objects are frozen."""
-    if collect:
-        gc.collect()
-    for kind in set(map(type, gc.get_objects())):
-        method = getattr(kind, "__del__", None)
-        if isinstance(method, types.FunctionType) and not _is_known(method.__module__ or ""):
-            return kind
-    return None
-
-
-def _is_known(module: str) -> bool:
-    return imports.is_standard(module) or _frameworks.describes(module)
+        if started_a_process and not all(map(title.is_ours, proc.descendants())):
+            return "a process was left running"
+        try:
+            _frameworks.renew(step.modules, is_trial=True)
+        except Error as error:
+            return error.message.rstrip(".")
+        package = imports.package_of(step.name)
+        own = {
+            name: each for name, each in step.modules.items() if imports.package_of(name) == package
+        }
+        if package not in _frameworks.VOUCHED and (generator := generator_in(own)):
+            return f"the generator {generator} was made, which all workers would share"
+        return next((what for what, now in _state().items() if now != self._state[what]), None)

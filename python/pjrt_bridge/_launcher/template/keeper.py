@@ -14,7 +14,7 @@ import signal
 
 from pjrt_bridge import native
 from pjrt_bridge._launcher import stacks, variables
-from pjrt_bridge._launcher.system import heap, proc, processes, title
+from pjrt_bridge._launcher.system import proc, processes, title
 from pjrt_bridge._launcher.template import job_signals
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
@@ -29,6 +29,7 @@ from pjrt_bridge._launcher.wire.messages import (
     Started,
     is_plain,
 )
+from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import entry
 
 # How often to check that the caller lives. Its socket shows its death at once, unless a process
@@ -41,9 +42,15 @@ _SECONDS_FOR_REPORT = 0.5
 
 class Keeper:
     def __init__(
-        self, launch: LaunchOrder, control: Channel, given: LaunchDescriptors, payloads: list[int]
+        self,
+        launch: LaunchOrder,
+        bequest: Bequest,
+        control: Channel,
+        given: LaunchDescriptors,
+        payloads: list[int],
     ) -> None:
         self._launch = launch
+        self._bequest = bequest
         self._control = control
         self._given = given
         self._payloads = payloads
@@ -65,8 +72,7 @@ class Keeper:
         try:
             os.fchdir(self._given.directory)
             self._launch.directory.mkdir(mode=0o700)
-            if not self._launch.fresh:
-                heap.prepare_for_forks()  # Serving has left new gaps since the template did.
+            variables.replace_environment(self._launch.environment)
             for local_rank in range(len(self._launch.worker_environments)):
                 self._start(local_rank)
             for descriptor in self._payloads:  # So that a pipe among them ends with its workers.
@@ -134,11 +140,10 @@ class Keeper:
         )
         variables.apply_changes(
             os.environ,
-            self._launch.until_set,
             self._launch.shared_environment,
             self._launch.worker_environments[local_rank],
         )
-        entry.start(order)
+        entry.start(order, self._bequest)
 
     def _serve(self) -> bool:
         """Handles what is ready. Returns False once the caller has hung up."""

@@ -1,239 +1,248 @@
-"""The libraries that the template holds: those foreseen for a job, and those that its workers
-were seen to import. One that is unsafe is left to the workers, and the others stay.
+"""The libraries that the template holds, and whether they suit a launch.
+
+It holds the imports of its first job's opening, in their order, and never gains a library. After
+them comes a tail of those libraries' lazy modules, if nothing in the job could change how they load.
 """
 
-import contextlib
+import functools
 import gc
 import importlib
-import math
+import itertools
 import os
+import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
+from pathlib import Path
+from typing import NamedTuple
 
-from pjrt_bridge import _frameworks, native
-from pjrt_bridge._frameworks import thread_pools
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import heap, memory_files
-from pjrt_bridge._launcher.template import frames, hazards, reads
+from pjrt_bridge import _frameworks
+from pjrt_bridge._launcher import imports, variables
+from pjrt_bridge._launcher.template import hazards, learning, reads, rehearsal, start_up, step
 from pjrt_bridge._launcher.template.dependencies import Dependencies
-from pjrt_bridge._launcher.template.spare import Failure, Spare
-from pjrt_bridge._launcher.template.step import Import, Step, UnsafeError
+from pjrt_bridge._launcher.wire.forecast import ANYTHING, Event, Kind, LeftOut
 from pjrt_bridge._launcher.wire.lessons import Lessons
-from pjrt_bridge._launcher.wire.messages import LeftOut, Needs, Unfit
-from pjrt_bridge._launcher.worker import inheritance, leaving, preloaded
+from pjrt_bridge._launcher.wire.messages import Needs, Ready, Unfit
+from pjrt_bridge._launcher.wire.steps import ABSENT, Bequest, Step
+from pjrt_bridge._launcher.worker import inheritance
 
-# For a module that a worker has imported, and that may wait for its peers when imported here.
-_SECONDS_FOR_A_LESSON = 60
-_MOST_FAILURES_PER_PACKAGE = 3
-_LONGEST_OUTPUT = 1 << 16
-# Importing these acts on the terminal, or does a job of its own.
-_NEVER = ("readline", "rlcompleter", "this", "antigravity", "__main__", "__mp_main__", imports.OURS)
-_COMPANIONS = {name for names in _frameworks.COMPANIONS.values() for name in names}
+_MOST_REFUSALS = 4  # In one round of learning, since each costs a trial.
+_SETS_A_VARIABLE = rb"""environ(?:\[["'](\w+)["']\]\s*=[^=]|\.setdefault\(\s*["'](\w+))"""
 
 
-def _with_parents(names: Iterable[str]) -> list[str]:
-    """Each package is a step of its own, so that what it reads is known apart from its modules'."""
-    steps: dict[str, None] = {}
-    for name in names:
-        parts = name.partition(":")[0].split(".")
-        steps.update(dict.fromkeys(".".join(parts[: n + 1]) for n in range(len(parts))))
-        steps[name] = None
-    return [*steps]
-
-
-def _foreseen(names: Iterable[str]) -> list[Step]:
-    return [Step(name, imports.package_of(name)) for name in _with_parents(names)]
+class _Plan(NamedTuple):
+    events: list[Event]  # Those of the forecast that count.
+    left_out: list[LeftOut]
+    may_set: set[str]
 
 
 class Preloads:
-    """Imports happen only while no launch is running, since a spare could not reap its keeper."""
-
     def __init__(self, needs: Needs, directory: int) -> None:
         gc.disable()  # Collecting slows imports, and in a fork it would copy every page it reads.
-        sys.argv = reads.Arguments()
-        self.left_out: dict[str, LeftOut] = {}
-        # Whether a library has set a variable that one imported for an earlier job had read.
-        self.is_out_of_order = False
-        self._needs = needs
+        os.fchdir(directory)
+        sys.argv, sys.path[:] = reads.Arguments(needs.argv), needs.sys_path
         self._known = Dependencies(needs, directory)
-        self._owners: set[str] = set()
-        self._taken: set[str] = set()
-        self._lessons: dict[str, Step] = {}
-        self._printed = {1: b"", 2: b""}
-        self._finalized: set[bytes] = set()
-        self._known.adopt(needs, directory)
-        self._seal()
+        self._is_named = needs.recipe.named is not None
+        self.hook = None if self._is_named else start_up.unknown_hook()  # Then workers are fresh.
+        self._left_out = needs.left_out
+        self._steps: list[Step] = []
+        self._opening_count = 0
+        self._index: dict[str, int] = {}  # By module or `module:name`, the step that it needs.
+        self._missing: list[str] = []
+        self._companions: list[str] = []
+        self._lessons: dict[str, bool] | None = None  # Whether each is yet to be tried.
+        self._rehearsed: dict[object, LeftOut | dict[str, float]] = {}
+        self._told: set[object] = set()
 
     @property
     def packages(self) -> list[str]:
-        return sorted(self._owners)
+        return sorted({imports.package_of(each.name) for each in self._steps})
 
-    def outdated(self) -> str | None:
-        return self._known.outdated() or (hazards.in_this_process() if self._taken else None)
-
-    def adopt(self, needs: Needs, directory: int) -> Unfit | None:
-        """Takes on a launch's surroundings, if they suit what has been imported."""
-        importlib.invalidate_caches()
-        if difference := self._known.difference(needs, directory):
-            return Unfit(difference)
-        if unwanted := self._owners - needs.forecast.mentioned:
-            return Unfit(f"the job does not import {min(unwanted)}", suits_others=True)
-        self._needs = needs
-        self._known.adopt(needs, directory)
-        return None
-
-    def study(self, lessons: Lessons) -> None:
-        for module, owner, changed in lessons:
-            self._lessons.setdefault(module, Step(module, owner, changed))
-
-    def due(self) -> list[Step]:
-        """What the present launch's job will import that has not been tried."""
-        forecast = self._needs.forecast
-        learned = [
-            step
-            for step in self._lessons.values()
-            if step.owner in forecast.mentioned or imports.is_standard(step.owner)
-        ]
-        steps = [*_foreseen([*forecast.certain, *forecast.likely]), *learned]
-        return steps if any(map(self._is_due, steps)) else []
-
-    def _is_due(self, step: Step) -> bool:
-        if step.name in self._taken or step.name in self.left_out or not step.is_possible():
-            return False
-        if step.changed is not None and step.name in self._known.attempted:
-            return False  # It is optional, and failed in the worker as it has here.
-        package = imports.package_of(step.name)
-        failures = sum(imports.package_of(name) == package for name in self.left_out)
-        if package in (*_NEVER, *self._needs.recipe.forbidden):
-            return package == imports.OURS and self._needs.recipe.named is not None
-        return failures < _MOST_FAILURES_PER_PACKAGE and (
-            self._needs.recipe.named is not None or self._known.path.is_library(package)
+    def _plan(self, needs: Needs) -> _Plan:
+        forecast = needs.forecast
+        may_set = {*forecast.may_set}.union(*map(self._set_by, forecast.libraries))
+        unsure = (
+            needs.varying | may_set | {e.name for e in forecast.events if e.kind is Kind.UNSURE}
         )
+        names = [*(event.name for event in forecast.events), *self._companions]
+        left_out = [e for e in self._left_out if e.name in names and e.variable in (None, *unsure)]
+        if self.hook:
+            reason = f"Python runs the start-up hook {self.hook}, so no worker is a fork"
+            return _Plan([], [LeftOut("everything", reason)] * bool(forecast.events), may_set)
+        avoided = {each.name for each in left_out}
+        if self._is_named:
+            events = [
+                e for e in forecast.events if avoided.isdisjoint(imports.steps_of(e.name, []))
+            ]
+        else:
+            events = [
+                *itertools.takewhile(lambda event: event.name not in avoided, forecast.events)
+            ]
+        if ANYTHING in may_set and self._companions and not left_out:
+            reason = "the job may change what that import does"
+            left_out.append(LeftOut(self._companions[0], reason, ANYTHING))
+        is_doubtful = left_out and not (self._is_named and avoided.isdisjoint(self._companions))
+        return _Plan(events, left_out, may_set | ({ANYTHING} if is_doubtful else set()))
 
-    def load(self, steps: list[Step], is_unwanted: Callable[[], bool]) -> None:
-        """May return in another process, which is then the template. See `spare`."""
-        spare = Spare(is_unwanted)
-        try:
-            with _captured_output():
-                frames.call_with_room(lambda: self._take_all(steps, spare))
-        finally:
-            with spare.dismissing():
-                self._seal()
+    @functools.cache  # noqa: B019
+    def _set_by(self, library: str) -> set[str]:
+        """The variables that its topmost modules set by name, whenever they may do so."""
+        top = Path([*self._known.path.locate(library), ""][0])
+        files = (
+            top.parent.glob("*.py") if top.name == "__init__.py" else [top] * (top.suffix == ".py")
+        )
+        found = (each for file in files for each in re.findall(_SETS_A_VARIABLE, file.read_bytes()))
+        return {b"".join(names).decode() for names in found}
 
-    def _take_all(self, steps: list[Step], spare: Spare) -> None:
-        is_first_round = not self._taken
-        for step in steps:  # The list may grow.
-            while self._is_due(step):
-                if (failure := spare.renew(is_risky=step.name not in _COMPANIONS)) is None:
-                    self._take(step, spare, is_first_round)
-                elif failure.reason is None:
-                    return
-                else:
-                    steps += self._leave_out(failure)
-        for step in steps:
-            self._lessons.pop(step.name, None)
+    def load(self, needs: Needs, announce: Callable[[str], None]) -> None:
+        """For its first launch. Raises UnsafeError."""
+        unsure = {*needs.varying}
+        for name in _preloads(self._plan(needs).events, os.environ, unsure):
+            self._take(name, unsure, announce)
+        self._opening_count = len(self._steps)
+        companions = (names for key, names in _frameworks.COMPANIONS.items() if key in sys.modules)
+        self._companions = [n for names in companions for n in names if n not in sys.modules]
+        may_set = self._plan(needs).may_set
+        if ANYTHING not in may_set:
+            for name in self._companions:
+                self._take(name, unsure | may_set, announce)
+            self._lessons = None if self._is_named else {}
+        self._seal()
 
-    def _take(self, step: Step, spare: Spare, is_first_round: bool) -> None:
-        spare.announce(step.name, math.inf if step.changed is None else _SECONDS_FOR_A_LESSON)
-        libraries, variables = {*native._loaded_libraries()}, dict(os.environ)
-        try:
-            found = Import(step, self._needs, self._known).run(spare.pid)
-            if overruled := self._overruled(step, found, variables):
-                if step.changed is not None:
-                    raise UnsafeError(f"{overruled} was set, which another library had read")
-                # In a new template the job's own order will hold.
-                self.is_out_of_order |= not is_first_round
-        except ModuleNotFoundError:
-            self.left_out[step.name] = LeftOut(step.name, "there is no such module", True)
+    def _take(self, name: str, unsure: set[str], announce: Callable[[str], None]) -> None:
+        if self._needed(name) is not None:
             return
-        except UnsafeError as error:
-            assumed = (each.package for each in _frameworks.ALL if each.is_assumed)
-            imported = tuple(package for package in assumed if package in sys.modules)
-            spare.hand_over(Failure(step.name, str(error), imported))
-        self._known.add(step.name, found)
-        self._taken.add(step.name)
-        if not imports.is_standard(step.owner):
-            self._owners.add(step.owner)
-        if self._needs.recipe.named is None and not _frameworks.describes(step.owner):
-            self._finalized.update(filter(_is_unknown, {*native._loaded_libraries()} - libraries))
-        for number, text in _take_output().items():
-            self._printed[number] = (self._printed[number] + text)[:_LONGEST_OUTPUT]
-        gc.freeze()
+        announce(name)
+        try:
+            taken, found = step.take(name, self._known, unsure)
+        except ModuleNotFoundError:
+            self._missing.append(name)
+        else:
+            self._known.add(taken, found)
+            if taken.modules or self._is_named:
+                self._index |= dict.fromkeys(taken.modules, len(self._steps))
+                self._steps.append(taken)
+            elif self._steps:
+                self._steps[-1].links += taken.links
+            self._index |= {
+                f"{e.package}:{e.name}": len(self._steps) - 1
+                for e in taken.links
+                if e.before is ABSENT
+            }
+        self._index.setdefault(name, len(self._steps) - 1)
 
-    def _overruled(self, step: Step, found: reads.Reads, before: dict[str, str]) -> str | None:
-        """A variable that this step has changed, and an earlier one has read."""
-        if _frameworks.describes(step.owner):
-            return None
-        changed = {name for name in found.written if os.environ.get(name) != before.get(name)}
-        return min(changed & self._known.readers.keys(), default=None)
-
-    def _leave_out(self, failure: Failure) -> list[Step]:
-        """Returns steps for the frameworks that the failed one had imported."""
-        reason = failure.reason or ""
-        if (last_words := _take_output()[2]) and not failure.imported and "died" in reason:
-            reason += f": {last_words[-1000:].decode(errors='replace').strip()}"
-        self.left_out[failure.step] = LeftOut(failure.step, reason)
-        package = imports.package_of(failure.step)
-        self._known.looked_for.add(package)
-        self._known.add_files(self._known.path.locate(failure.step.partition(":")[0]))
-        return [Step(name, package) for name in failure.imported]
+    def _needed(self, name: str) -> int | None:
+        """The step after which importing it does nothing more, if there is one."""
+        module, _, key = name.partition(":")
+        is_there = key in getattr(sys.modules.get(module), "__dict__", ())
+        return self._index.get(name, self._index.get(module) if is_there else None)
 
     def _seal(self) -> None:
-        if self._taken:
-            thread_pools.find()
         self._known.settle()
-        inheritance.seal(self._finalized)
-        if self._taken:
-            heap.prepare_for_forks()
+        inheritance.seal()
 
-    def bequest(self) -> preloaded.Bequest:
-        """For the present launch's workers."""
-        in_order = set()
-        for name in _with_parents(self._needs.forecast.certain):
-            if name in self.left_out and not self.left_out[name].is_missing:
-                break  # Workers import it, and it may set what the later ones have read.
-            in_order.add(name)
+    def outdated(self) -> str | None:
+        return self._known.outdated() or (hazards.in_this_process() if self._steps else None)
 
-        def too_soon(readers: dict[str, set[str]]) -> dict[str, str]:
-            early = {name: steps - in_order for name, steps in readers.items()}
-            return {name: min(steps).replace(":", ".") for name, steps in early.items() if steps}
+    def difference(self, needs: Needs, directory: int) -> str | None:
+        """Why it does not suit a later launch."""
+        importlib.invalidate_caches()
+        plan, count = self._plan(needs), 0
+        environment, unsure = dict(needs.environment), {*needs.varying}
 
-        return preloaded.Bequest(
-            too_soon(self._known.readers),
-            too_soon(self._known.scanners),
-            self._owners - in_order,
-            self._known.added_to_path,
-            self._printed,
-            Lessons() if self._needs.recipe.named is None else None,
+        def differing(held: Step) -> list[str]:
+            names = held.differing(
+                environment, unsure & held.read.keys() if self._is_named else unsure
+            )
+            variables.apply_changes(environment, held.written)
+            return names
+
+        for name in _preloads(plan.events, environment, unsure):
+            if (index := self._needed(name)) is None or index > count:
+                return f"it does not hold {name} at that point of the job's imports"
+            if index == count and (names := differing(self._steps[(count := count + 1) - 1])):
+                return f"{names[0]} differs"
+        if count != self._opening_count:
+            return "it holds other imports than the job's first ones"
+        tail, unsure = self._steps[count:], unsure | plan.may_set
+        if tail if ANYTHING in unsure else None in map(self._needed, self._companions):
+            return "the job has changed in what it may do before its libraries' lazy imports"
+        for name in (name for held in tail for name in differing(held)):
+            return f"{name} differs, or the job may set it"
+        return self._known.difference(needs, directory)
+
+    def get_ready(
+        self, needs: Needs, directory: int, is_unwanted: Callable[[], bool]
+    ) -> Ready | Unfit:
+        """For a launch that it suits."""
+        plan = self._plan(needs)
+        events = plan.events
+        if len(self._steps) == self._opening_count:  # What follows the last is then no concern.
+            events = [*itertools.dropwhile(lambda e: e.kind is not Kind.PRELOAD, events[::-1])][
+                ::-1
+            ]
+        key = tuple(event for event in events if event.kind not in (Kind.LINE, Kind.UNSURE))
+        if (
+            key not in self._rehearsed
+            and {Kind.IMPORT, Kind.PATH} & {e.kind for e in key}
+            and self._steps
+        ):
+            bequest, launch = self.bequest(needs)._replace(lessons=None), (needs, directory)
+            verdict = rehearsal.rehearse(key, bequest, self._known, launch, is_unwanted)
+            if is_unwanted():
+                return Unfit("its caller has left")
+            self._rehearsed[key] = verdict
+        if isinstance(seconds := self._rehearsed.get(key, {}), LeftOut):
+            return Unfit(f"{seconds.name} comes first, and {seconds.reason}", left_out=seconds)
+        named = self._steps[: self._opening_count] if self._is_named else []
+        too_soon = {
+            n: each.name for each in named for n in needs.forecast.may_set if n in each.read
+        }
+        reasons = *plan.left_out, needs.forecast.too_late, *too_soon
+        is_news, held = reasons not in self._told, [(s.name, s.seconds) for s in self._steps]
+        self._told.add(reasons)
+        packages = {name for name in self._index if name.isidentifier()}
+        return Ready(
+            os.getpid(), held, packages, seconds, plan.left_out, self._missing, too_soon, is_news
         )
 
+    def bequest(self, needs: Needs) -> Bequest:
+        events = self._plan(needs).events
+        first = itertools.takewhile(lambda e: self._is_named or e.kind is Kind.PRELOAD, events)
+        visible = max(
+            (self._needed(e.name) or 0 for e in first if e.kind is Kind.PRELOAD), default=-1
+        )
+        lessons = Lessons() if self._steps and self._lessons is not None else None
+        return Bequest(
+            self._steps, min(visible + 1, len(self._steps)), self._known.added_to_path, lessons
+        )
 
-def _is_unknown(library: bytes) -> bool:
-    return not any(map(_frameworks.describes, os.fsdecode(library).split("/")[:-1]))
+    def study(self, lessons: Lessons) -> None:
+        if self._lessons is not None:
+            self._lessons = dict.fromkeys(lessons.modules(), True) | self._lessons
+
+    def learn(self, is_unwanted: Callable[[], bool]) -> None:
+        lessons, count = self._lessons or {}, len(self._steps)
+        for _ in range(_MOST_REFUSALS):
+            due = [name for name in lessons if lessons[name] and name not in sys.modules]
+            if not due or is_unwanted():
+                break
+            safe, refused = learning.screen(due, self._known, is_unwanted)
+            lessons |= dict.fromkeys([*safe, *refused], False)
+            for name in safe:
+                self._take(name, set(), str)  # type: ignore[arg-type]
+        if len(self._steps) > count:
+            self._seal()
 
 
-@contextlib.contextmanager
-def _captured_output() -> Iterator[None]:
-    for number in (1, 2):
-        with open(memory_files.create(), "wb") as file:
-            os.dup2(file.fileno(), number)
-    try:
-        yield
-    finally:
-        silence(1, 2)
-
-
-def _take_output() -> dict[int, bytes]:
-    leaving.flush_streams()
-    printed = {}
-    for number in (1, 2):
-        printed[number] = os.pread(number, _LONGEST_OUTPUT, 0)
-        os.ftruncate(number, 0)
-        os.lseek(number, 0, os.SEEK_SET)
-    return printed
-
-
-def silence(*descriptors: int) -> None:
-    with open(os.devnull, "r+b") as nothing:
-        for descriptor in descriptors:
-            os.dup2(nothing.fileno(), descriptor)
+def _preloads(
+    events: list[Event], environment: MutableMapping[str, str], unsure: set[str]
+) -> Iterator[str]:
+    """Yields each import, with `environment` and `unsure` as they are when the job comes to it."""
+    for kind, name, value in events:
+        if kind is Kind.SET:
+            environment[name] = value or ""
+            unsure.discard(name)
+        elif kind is Kind.UNSURE:
+            unsure.add(name)
+        elif kind is Kind.PRELOAD:
+            yield name

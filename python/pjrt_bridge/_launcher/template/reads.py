@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from pjrt_bridge import _frameworks, native
@@ -26,12 +27,12 @@ _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 
 @dataclass
 class Reads:
-    variables: set[str] = field(default_factory=set)  # With DIRECTORY and ARGUMENTS.
-    by_native_code: set[str] = field(default_factory=set)
-    harmless: set[str] = field(default_factory=set)  # See `Framework.harmless_reads`.
+    # By name, the packages whose Python code read it.
+    variables: dict[str, set[str]] = field(default_factory=dict)
     prefixes: set[str] = field(default_factory=set)  # Of variables that were looked for.
     written: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)  # Read, or looked for. A path may be relative.
+    surroundings: set[str] = field(default_factory=set)  # DIRECTORY and ARGUMENTS.
     started_a_process: bool = False
 
 
@@ -59,21 +60,16 @@ class Arguments(list[str]):
 
     was_read = False
 
-    def __getitem__(self, index: Any) -> Any:
-        self.was_read = True
-        return super().__getitem__(index)
+    def _noting(method: Any) -> Any:
+        def note_and_call(self: Any, *args: object) -> object:
+            self.was_read = True
+            return method(self, *args)
 
-    def __iter__(self) -> Iterator[str]:
-        self.was_read = True
-        return super().__iter__()
+        return note_and_call
 
-    def __len__(self) -> int:
-        self.was_read = True
-        return super().__len__()
-
-    def __contains__(self, word: object) -> bool:
-        self.was_read = True
-        return super().__contains__(word)
+    __getitem__, __iter__, __len__, __contains__, copy = map(
+        _noting, (list.__getitem__, list.__iter__, list.__len__, list.__contains__, list.copy)
+    )
 
 
 class Watch:
@@ -91,7 +87,7 @@ class Watch:
             _Noting(os.stat, self._note_file),
         ]
         plain: Any = type(os.environ)
-        arguments = sys.argv
+        arguments, loaded = sys.argv, len(native._loaded_libraries())
         assert isinstance(arguments, Arguments)
         arguments.was_read = False
         vars(os).update({each.__name__: each for each in stand_ins})
@@ -103,13 +99,18 @@ class Watch:
             sys.setprofile(None)
             if (names := libc.stop_getenv_log()) is None:
                 self.reads.prefixes.add(EVERYTHING)
-            self.reads.by_native_code = names or set()
+            self.reads.variables = {name: set() for name in names or ()} | self.reads.variables
+            # OpenMP's runtimes go through `environ` as they load.
+            if any(
+                b"omp" in os.path.basename(each) for each in native._loaded_libraries()[loaded:]
+            ):
+                self.reads.prefixes.update(("OMP_", "GOMP_", "KMP_"))
             os.environ.__class__ = os.environb.__class__ = plain
             for each in stand_ins:
                 each.note = None
                 setattr(os, each.__name__, each.__wrapped__)
             if arguments.was_read:
-                self.reads.variables.add(ARGUMENTS)
+                self.reads.surroundings.add(ARGUMENTS)
 
     def _noting_environ(self, plain: Any) -> Any:
         note_variable, note_scan = self._note_variable, self._note_scan
@@ -127,14 +128,16 @@ class Watch:
         return Environ
 
     def _note_variable(self, name: str) -> None:
-        module, frame = next(imports.callers())
+        module, frame = _caller()
         if name in _frameworks.HARMLESS_READS.get(module, ()):
-            self.reads.harmless.add(name)
-        elif frame is not self._scanning or name == DIRECTORY:
-            self.reads.variables.add(name)
+            return
+        if name == DIRECTORY:
+            self.reads.surroundings.add(name)
+        elif frame is not self._scanning:
+            self.reads.variables.setdefault(name, set()).add(imports.package_of(module))
 
     def _note_scan(self) -> None:
-        module, self._scanning = next(imports.callers())
+        module, self._scanning = _caller()
         if not _is_called_by(_RUN_TOOLS):
             self.reads.prefixes.add(_frameworks.SCANS.get(module, EVERYTHING))
 
@@ -152,10 +155,11 @@ class Watch:
                 self._note_directory()
         elif event in _PROGRAM_EVENTS:
             self.reads.started_a_process = True
-            self.reads.variables.update(_READ_BY_TOOLS)
+            for name in _READ_BY_TOOLS:
+                self.reads.variables.setdefault(name, set())
             if not _is_called_by(_RUN_TOOLS):
                 self.reads.prefixes.add(EVERYTHING)
-                self.reads.variables.add(DIRECTORY)
+                self.reads.surroundings.add(DIRECTORY)
         elif event in _WRITING_EVENTS:
             self.reads.written.add(os.fsdecode(arguments[0]))
         elif event == "ctypes.dlsym" and arguments[1] in ("getenv", "environ"):
@@ -174,12 +178,16 @@ class Watch:
     def _note_call(self, frame: object, event: str, function: object) -> None:
         """Our core reads the rank without getenv()."""
         if event == "c_call" and getattr(function, "__module__", "") == native.__name__:
-            self.reads.variables.add("RANK")
+            self.reads.variables.setdefault("RANK", set())
+
+
+def _caller() -> tuple[str, FrameType]:
+    return next(imports.callers(), ("", sys._getframe()))
 
 
 def _is_called_by(modules: tuple[str, ...]) -> bool:
     """Whether one of these standard modules is acting for the innermost caller."""
-    frame, caller = sys._getframe(), next(imports.callers())[1]
+    frame, caller = sys._getframe(), _caller()[1]
     while frame is not caller and frame.f_back:
         if frame.f_globals.get("__name__") in modules:
             return True

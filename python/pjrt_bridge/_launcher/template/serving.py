@@ -13,20 +13,22 @@ import select
 import shutil
 import signal
 import time
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from pjrt_bridge._launcher import listing, variables
-from pjrt_bridge._launcher.system import heap, proc, processes, title
+from pjrt_bridge._launcher.system import confinement, proc, processes, title
 from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
-from pjrt_bridge._launcher.template.preloads import Preloads, silence
+from pjrt_bridge._launcher.template.effects import silence
+from pjrt_bridge._launcher.template.preloads import Preloads
+from pjrt_bridge._launcher.template.step import UnsafeError
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.lessons import Lessons
 from pjrt_bridge._launcher.wire.messages import (
     Accepted,
     Broken,
+    Importing,
     LaunchDescriptors,
     LaunchOrder,
     Needs,
@@ -34,7 +36,6 @@ from pjrt_bridge._launcher.wire.messages import (
     TemplateOrder,
     Unfit,
 )
-from pjrt_bridge._launcher.worker import preloaded
 
 # How long after a launch it imports what the workers did. A caller that is done has left by then.
 _SECONDS_BEFORE_LEARNING = 0.2
@@ -51,6 +52,7 @@ def main() -> None:
     if isinstance(order, TemplateOrder):
         if order.addresses and os.fork():  # So that it is not its first caller's child.
             os._exit(0)
+        os.close(order.getenv_log)
         silence(0, 1, 2)
         processes.adopt_orphans()
         _Template(order, _Caller(first, order.caller_pid)).serve()
@@ -85,6 +87,11 @@ class _Running:
     directory: Path
     lessons: Lessons | None
 
+    def close(self) -> None:
+        self.control.close()
+        if self.lessons:
+            self.lessons.close()
+
 
 class _Template:
     def __init__(self, order: TemplateOrder, first: _Caller) -> None:
@@ -93,13 +100,12 @@ class _Template:
         self._owner = None if order.addresses else first
         self._listener = kept.listen(order.addresses) if order.addresses else None
         self._preloads: Preloads | None = None
-        self._ready_for: _Caller | None = None  # Whose surroundings this process has taken on.
+        self._last_used = time.monotonic()
         self._running: dict[int, _Running] = {}
         self._is_retired = False
         self._idle_seconds = 0.0
         self._idle_at = time.monotonic() + _SECONDS_TO_REPLY
         self._learn_at = math.inf
-        self._tidying: Iterator[bool] = iter(())  # Only while no fork shares the memory.
         self._children = processes.ChildWatch()
         if order.addresses:
             signal.signal(signal.SIGTERM, lambda number, frame: self._ask_to_retire())
@@ -116,15 +122,14 @@ class _Template:
 
     def serve(self) -> None:
         while self._running or not self._is_retired:
-            is_busy = self._running or any(caller.needs for caller in self._callers)
-            self._wait(0 if not is_busy and next(self._tidying, False) else keeper.POLL_SECONDS)
+            self._wait(keeper.POLL_SECONDS)
             self._clean_up_after_keepers()
             now = time.monotonic()
             if self._running:
                 self._idle_at = now + self._idle_seconds
             elif now >= self._idle_at and not any(each.needs for each in self._callers):
                 self._is_retired = True
-            elif now >= self._learn_at and not self._is_retired:
+            if now >= self._learn_at and not self._is_retired:
                 self._learn()
             if self._owner and self._owner.has_left():
                 self._is_retired = True
@@ -164,11 +169,7 @@ class _Template:
             caller.needs, caller.directory = message, descriptors.pop()
             caller.channel.send(self._get_ready(caller))
         elif isinstance(message, LaunchOrder) and caller.needs:
-            # Another caller may have come in between.
-            answer = None if self._ready_for is caller else self._get_ready(caller)
-            if isinstance(answer, Unfit):
-                caller.channel.send(answer)
-            elif not caller.has_left():
+            if not caller.has_left():
                 self._launch(caller, message, descriptors)
                 del descriptors[0]
             caller.forget_needs()
@@ -183,60 +184,67 @@ class _Template:
             os.close(descriptor)
 
     def _get_ready(self, caller: _Caller) -> Ready | Unfit:
-        needs, directory = caller.needs, caller.directory
+        needs, directory, is_new = caller.needs, caller.directory, self._preloads is None
         assert needs and directory is not None
         self._clean_up_after_keepers()
-        if self._preloads is None:
-            _restore_variables(needs)
-            self._preloads, unfit = Preloads(needs, directory), None
-        else:
-            unfit = self._check(self._preloads, needs, directory)
-        if not unfit and not self._running:
-            self._import(self._preloads, caller)
-            if self._preloads.is_out_of_order:
-                unfit, self._is_retired = Unfit("a library has set a variable too late"), True
-        if unfit:
-            self._is_retired |= needs.or_retire
+        try:
+            if self._preloads is None:
+                variables.replace_environment(needs.environment)  # Some were for its own start.
+                self._preloads = Preloads(needs, directory)
+                with processes.ended_if(caller.has_left):
+                    self._preloads.load(needs, lambda name: caller.channel.send(Importing(name)))
+                reason = None
+            else:
+                reason = self._objection(self._preloads, caller, needs, directory)
+            answer = (
+                Unfit(reason)
+                if reason
+                else self._preloads.get_ready(needs, directory, caller.has_left)
+            )
+        except UnsafeError as error:
+            answer, self._is_retired = Unfit("it is spoiled", left_out=error.left_out), True
+        if isinstance(answer, Unfit):
+            self._is_retired |= needs.or_retire or is_new
             self._stop_listening_if_retired()
+            answer.last_used = None if self._is_retired else self._last_used
             caller.forget_needs()
-            return unfit
-        self._ready_for = caller
-        return Ready(os.getpid(), [*self._preloads.left_out.values()])
+        return answer
 
-    def _check(self, preloads: Preloads, needs: Needs, directory: int) -> Unfit | None:
+    def _objection(
+        self, preloads: Preloads, caller: _Caller, needs: Needs, directory: int
+    ) -> str | None:
         if needs.recipe != self._order.recipe:
-            return Unfit("it has another recipe")
+            return "it has another recipe"
+        if not self._owner and confinement.filter_origin(caller.pid) != needs.recipe.filter_origin:
+            return "it has other seccomp filters"
         if reason := "it has retired" if self._is_retired else preloads.outdated():
             self._is_retired = True
-            return Unfit(reason)
-        return preloads.adopt(needs, directory)
-
-    def _import(self, preloads: Preloads, caller: _Caller | None) -> None:
-        """Gives up if `caller` leaves."""
-        if not (steps := preloads.due()):
-            return
-        give_up_at = self._idle_at if caller is None else math.inf
-        if caller := caller or self._owner:
-            preloads.load(steps, lambda: caller.has_left() or time.monotonic() > give_up_at)
-        else:
-            preloads.load(steps, lambda: time.monotonic() > give_up_at)
-        if self._listener:
-            self._listener.listen()  # Callers are told the pid of whichever process last did this.
+            return reason
+        if reason := preloads.difference(needs, directory):
+            return reason
+        preloads.learn(caller.has_left)
+        return None
 
     def _learn(self) -> None:
         if any(caller.needs for caller in self._callers):
             return
-        self._learn_at, self._ready_for = math.inf, None
-        if self._preloads:
-            self._import(self._preloads, None)
-        self._tidying = heap.collapse()
+        self._learn_at = math.inf
         os.chdir("/")  # So that it keeps no file system busy.
+        try:
+            if self._preloads:
+                self._preloads.learn(
+                    self._owner.has_left if self._owner else lambda: self._is_retired
+                )
+        except UnsafeError:
+            self._is_retired = True
 
     def _launch(self, caller: _Caller, launch: LaunchOrder, descriptors: list[int]) -> None:
         assert self._preloads and caller.needs
         count = len(LaunchDescriptors._fields)
         given = LaunchDescriptors(*descriptors[:count])
-        control, bequest = Channel(given.control), self._preloads.bequest()
+        control, bequest = Channel(given.control), self._preloads.bequest(caller.needs)
+        launch.fresh |= bool(self._preloads.hook)
+        self._last_used = time.monotonic()
         self._idle_seconds = caller.needs.idle_seconds
         self._is_retired |= not self._owner and not (self._idle_seconds and self._listener)
         self._stop_listening_if_retired()
@@ -247,9 +255,9 @@ class _Template:
             for other in filter(None, [self._listener, self._listing, *self._callers]):
                 other.close()
             for running in self._running.values():
-                running.control.close()
-            preloaded.bequeath(bequest)
-            keeper.Keeper(launch, control, given, descriptors[count:]).run(caller.pid)
+                running.close()
+            bequest.hide()
+            keeper.Keeper(launch, bequest, control, given, descriptors[count:]).run(caller.pid)
 
         caller.channel.send(Accepted())
         try:
@@ -266,16 +274,10 @@ class _Template:
             if exit_code != 0:  # Its workers died with it, and their descendants are now ours.
                 processes.end_descendants(spared=self._running)
                 shutil.rmtree(launch.directory, ignore_errors=True)
-            with contextlib.closing(launch.control):
+            with contextlib.closing(launch):
                 launch.control.hang_up()
-            if self._preloads and launch.lessons:
-                self._preloads.study(launch.lessons)
+                if self._preloads and launch.lessons:
+                    self._preloads.study(launch.lessons)
             self._idle_at = time.monotonic() + self._idle_seconds
             self._learn_at = time.monotonic() + _SECONDS_BEFORE_LEARNING
-            self._tidying = heap.collapse()
-
-
-def _restore_variables(needs: Needs) -> None:
-    """Those that were changed for this process's own start."""
-    names = ("LD_PRELOAD", *title.ROOM)
-    variables.apply_changes(os.environ, {name: needs.environment.get(name) for name in names})
+            self._last_used = time.monotonic()

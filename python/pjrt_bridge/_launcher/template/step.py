@@ -1,123 +1,113 @@
-"""One import in the template, watched for all that would make a fork differ from a fresh worker."""
+"""One import in the template, watched for all that it reads, does and leaves."""
 
 import contextlib
-import importlib
+import gc
+import os
 import sys
+import time
+import types
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
-from pjrt_bridge import _frameworks, native
-from pjrt_bridge._frameworks import generators
+from pjrt_bridge import native
 from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import proc
-from pjrt_bridge._launcher.template import dependencies, exit_handlers, hazards, reads
-from pjrt_bridge._launcher.wire.messages import Needs
-
-
-@dataclass(frozen=True)
-class Step:
-    name: str  # A module, or `module:name` for a name that its module may load lazily.
-    owner: str  # The library that the user's code imported or called, to bring this about.
-    # For one that an earlier worker imported, the variables that it had changed by then.
-    changed: frozenset[str] | None = None
-
-    def is_possible(self) -> bool:
-        """Whether it has yet to be taken, and the step before it has been."""
-        module, _, attribute = self.name.partition(":")
-        if attribute:
-            return attribute not in getattr(sys.modules.get(module), "__dict__", [attribute])
-        parent = module.rpartition(".")[0]
-        return module not in sys.modules and (not parent or parent in sys.modules)
+from pjrt_bridge._launcher.template import effects, exit_handlers, frames, hazards, reads
+from pjrt_bridge._launcher.template.dependencies import Dependencies
+from pjrt_bridge._launcher.wire.forecast import LeftOut
+from pjrt_bridge._launcher.wire.steps import ABSENT, Link, Step
 
 
 class UnsafeError(BaseException):
     """The process may no longer be forked. Not an Exception, which libraries would catch."""
 
+    def __init__(self, left_out: LeftOut) -> None:
+        self.left_out = left_out
 
-class Import:
-    """Takes one step."""
 
-    def __init__(self, step: Step, needs: Needs, known: dependencies.Dependencies) -> None:
-        self._step, self._needs, self._known = step, needs, known
-        self._is_named = needs.recipe.named is not None
-        self._reads = reads.Watch()
-        self._hazards = hazards.Watch(lambda: self._is_named or self._is_trusted())
-        self._generators = generators.Watch(self._is_trusted, _frameworks.PASSING_GENERATORS)
-        self._objection: str | None = None
+class Gate:
+    """First in `sys.meta_path`, it notes each package that is looked for, and refuses some."""
 
-    def run(self, spare_pid: int) -> reads.Reads:
-        """Raises UnsafeError, or ModuleNotFoundError if there is no such module."""
-        module, _, attribute = self._step.name.partition(":")
-        try:
-            with self._watching():
-                if attribute:
-                    __import__(module, fromlist=[attribute])
-                else:
-                    importlib.import_module(module)
-        except BaseException as error:
-            if isinstance(error, ModuleNotFoundError) and error.name == module:
-                raise
-            self._objection = self._objection or f"importing it raised {error!r}"
-        if objection := self._objection or self._hazards.finish() or self._judge(spare_pid):
-            raise UnsafeError(objection)
-        return self._reads.reads
+    def __init__(self, name: str, known: Dependencies, may_run_own_code: bool) -> None:
+        self.looked_for: set[str] = set()
+        self._name, self._known, self._may_run_own_code = name, known, may_run_own_code
 
-    def _judge(self, spare_pid: int) -> str | None:
-        found = self._reads.reads
-        read = found.variables | found.by_native_code
-        if names := dependencies.set_after_fork(self._needs, found.variables, read):
-            return f"{min(names)} was read, which is set for each worker"
-        for name in self._step.changed or ():
-            if name in read | found.harmless or name.startswith(tuple(found.prefixes)):
-                return f"{name} was read, which the job sets first"
-        if found.started_a_process and proc.descendants(spared=[spare_pid]):
-            return "a process was left running"
-        if self._generators.finish():
-            return "random numbers were seeded or drawn, which all workers would share"
-        return None
-
-    @contextlib.contextmanager
-    def _watching(self) -> Iterator[None]:
-        watcher: Any = imports.Watcher(self._note_search)
-        with exit_handlers.sorted_out(self._is_named), self._generators.watching():
-            sys.meta_path.insert(0, watcher)
-            native._listen_to_audit([*reads.EVENTS, *hazards.EVENTS], self._hear)
-            try:
-                with self._reads.watching():
-                    yield
-            finally:
-                native._listen_to_audit([], None)
-                sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not watcher]
-
-    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        (self._hazards if event in hazards.EVENTS else self._reads).hear(event, arguments)
-
-    def _note_search(self, name: str, is_import: bool) -> None:
-        if is_import:
-            self._known.attempted.add(name)
-            if not _frameworks.describes(self._step.owner):
-                self._generators.note_import(_frameworks.describes(name))
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
         if "." in name:
             return
-        self._known.looked_for.add(name)
-        if is_import and name in self._needs.recipe.forbidden:
-            self._objection = f"{name} was imported, which each worker must do for itself"
-        elif is_import and not self._is_named and self._is_own(name):
-            self._objection = f"your own module {name} was imported"
-        if self._objection:
-            raise UnsafeError(self._objection)
+        self.looked_for.add(name)
+        if not imports.is_being_imported():
+            return
+        if name in self._known.recipe.forbidden:
+            raise UnsafeError(LeftOut(self._name, f"it imports {name}, which only a worker may"))
+        files = [] if self._may_run_own_code else self._known.path.locate(name)
+        if files and files[0].endswith(".py") and not self._known.path.is_installed(files[0]):
+            self._known.add_files(files)
+            raise UnsafeError(LeftOut(self._name, f"it imports your own module {name}"))
 
-    def _is_own(self, package: str) -> bool:
-        path = self._known.path
-        files = path.locate(package)
-        if not files or not files[0].endswith(".py") or path.is_installed(files[0]):
-            return False
-        return not path.is_library(package)
 
-    def _is_trusted(self) -> bool:
-        """Whether the running code is part of a framework's import, whose forks we have tested."""
-        return _frameworks.describes(self._step.owner) or any(
-            _frameworks.describes(module) and frame.f_code.co_name == "<module>"
-            for module, frame in imports.callers()
-        )
+def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.Reads]:
+    """Raises UnsafeError, or ModuleNotFoundError if there is no such module.
+
+    `unsure` are the variables that may have other values when a worker comes to this import.
+    """
+    is_named = known.recipe.named is not None
+    step, watch, net = Step(name), reads.Watch(), hazards.Watch()
+    modules, environment, started = {**sys.modules}, dict(os.environ), time.monotonic()
+    namespaces = {n: {**vars(m)} for n, m in modules.items() if _is_library_package(n, m)}
+    gate, failure = Gate(name, known, is_named), None
+    with effects.recorded_in(step), exit_handlers.sorted_out(is_named), _watching(gate, watch):
+        try:
+            frames.call_with_room(lambda: imports.perform(name))
+        except (Exception, SystemExit) as error:
+            failure = error
+    if isinstance(failure, ModuleNotFoundError) and failure.name == name:
+        raise failure
+    step.seconds, step.looked_for = time.monotonic() - started, gate.looked_for
+    step.modules = {
+        key: module
+        for key, module in sys.modules.items()
+        if key not in modules and module is not None and not _is_always_there(key)
+    }
+    for package, before in namespaces.items():
+        namespace = vars(modules[package])
+        is_lazy = "__getattr__" in namespace or hasattr(type(modules[package]), "__getattr__")
+        for key, value in namespace.items():
+            old = before.get(key, ABSENT)
+            is_loaded = old is ABSENT and (is_lazy or issubclass(type(value), types.ModuleType))
+            if is_loaded or (old is not value and type(old) is types.FunctionType):
+                step.links.append(Link(package, namespace, key, old, value))
+    found = watch.reads
+    step.read, step.prefixes = found.variables, tuple(found.prefixes)
+    step.seen = {key: value for key, value in environment.items() if step.depends_on(key)}
+    step.written = {key: os.environ.get(key) for key in found.written}
+    # One that goes through all variables has not shown that it wants any one of them.
+    for variable in step.differing(environment, unsure & step.read.keys() if is_named else unsure):
+        reason = f"it reads {variable}, which the launch or the job sets later"
+        raise UnsafeError(LeftOut(name, reason, variable))
+    if hazard := f"it raised {failure!r}" if failure else net.finish(step, found.started_a_process):
+        raise UnsafeError(LeftOut(name, f"in the template, {hazard}"))
+    gc.freeze()
+    return step, found
+
+
+def _is_always_there(module: str) -> bool:
+    return imports.is_standard(module) or imports.package_of(module) in (
+        imports.OURS,
+        "__mp_main__",
+    )
+
+
+def _is_library_package(name: str, module: object) -> bool:
+    return "__path__" in getattr(module, "__dict__", ()) and not _is_always_there(name)
+
+
+@contextlib.contextmanager
+def _watching(gate: Any, watch: reads.Watch) -> Iterator[None]:
+    sys.meta_path.insert(0, gate)
+    native._listen_to_audit(reads.EVENTS, watch.hear)
+    try:
+        with watch.watching():
+            yield
+    finally:
+        native._listen_to_audit([], None)
+        sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not gate]

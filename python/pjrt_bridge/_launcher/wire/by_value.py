@@ -30,7 +30,7 @@ class Reducer:
         self.packages: dict[str, list[str]] = {}  # Their modules' packages, and where those are.
         self.two_valued: set[str] = set()  # See `main_module.Script.two_valued`.
         self.modules: dict[str, None] = {}  # Those that the reader will import, in order.
-        self.words: set[str] = set()  # The names in the code that went by value, imports included.
+        self.codes: list[types.CodeType] = []  # Those that went by value.
         self._is_importable = functools.cache(_is_importable)
 
     def __call__(self, obj: Any, default: Callable[[object], Any]) -> Any:
@@ -43,7 +43,7 @@ class Reducer:
 
     def _reduce(self, obj: Any, default: Callable[[object], Any]) -> Any:
         if type(obj) is types.CodeType:  # cloudpickle drops the file name, which tracebacks need.
-            self.words.update(_names_in(obj))
+            self.codes.append(obj)
             name = obj.co_filename
             source = None if os.path.isfile(name) else linecache.cache.get(name)
             return _load_code, (marshal.dumps(obj), source if source and len(source) > 1 else None)

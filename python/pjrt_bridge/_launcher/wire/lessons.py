@@ -1,42 +1,23 @@
-"""What a launch's first worker tells the template of its imports, as they happen.
+"""The modules of held libraries that a launch's first worker had to import for itself.
 
-It writes to memory that they share, so a killed worker loses nothing, and no descriptor is at risk.
+It writes to memory that it shares with the template, so a killed worker loses nothing, and no
+descriptor is at risk.
 """
 
 import contextlib
 import mmap
-from collections.abc import Iterator
-from typing import NamedTuple
-
-_SIZE = 1 << 20
-
-
-class Lesson(NamedTuple):
-    module: str
-    owner: str  # The library that the user's code imported or called, to bring this about.
-    changed: frozenset[str]  # The variables that the worker had changed by then.
 
 
 class Lessons:
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _SIZE)
+        self._memory = mmap.mmap(-1, 1 << 20)
 
-    def note_import(self, module: str, owner: str) -> None:
-        self._write(f"{module}={owner}")
-
-    def note_change(self, variable: str) -> None:
-        self._write(f"={variable}")
-
-    def _write(self, line: str) -> None:
+    def note(self, module: str) -> None:
         with contextlib.suppress(ValueError):  # It is full.
-            self._memory.write(f"{line}\n".encode(errors="surrogateescape"))
+            self._memory.write(f"{module}\n".encode())
 
-    def __iter__(self) -> Iterator[Lesson]:
-        changed: frozenset[str] = frozenset()
-        text = self._memory[: self._memory.find(b"\0", 0)].decode(errors="surrogateescape")
-        for line in text.split("\n")[:-1]:
-            module, _, name = line.partition("=")
-            if module:
-                yield Lesson(module, name, changed)
-            else:
-                changed |= {name}
+    def modules(self) -> list[str]:
+        return self._memory[: self._memory.find(b"\0", 0)].decode().split("\n")[:-1]
+
+    def close(self) -> None:
+        self._memory.close()

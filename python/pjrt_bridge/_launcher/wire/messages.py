@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pjrt_bridge._launcher.system.family import Family
 from pjrt_bridge._launcher.system.signal_state import SignalState
+from pjrt_bridge._launcher.wire.forecast import Forecast, LeftOut
 from pjrt_bridge._values import EnvironmentChanges
 
 
@@ -65,6 +66,7 @@ class Recipe:
     named: tuple[str, ...] | None  # The modules that `preload` names, or None to choose them.
     forbidden: tuple[str, ...]  # Packages that each worker must import for itself.
     confinement: tuple[object, ...]
+    filter_origin: object
 
 
 @dataclass(eq=False, repr=False)
@@ -74,53 +76,51 @@ class TemplateOrder:
     caller_pid: int
     recipe: Recipe
     addresses: tuple[str, ...]  # For one that is kept warm: it listens at the first that is free.
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """What a job will import. An entry is a module, or `module:name` for a name that is in one."""
-
-    certain: tuple[str, ...] = ()  # Imported before any code of the user's can change a setting.
-    likely: tuple[str, ...] = ()
-    mentioned: frozenset[str] = frozenset()  # Every package that the job or its caller names.
+    getenv_log: int  # The descriptor through which it has loaded that library.
 
 
 @dataclass(eq=False, repr=False)
 class Needs:
     """Asks a template to get ready for a launch. Comes with the working directory's descriptor.
 
-    The template sends a bare byte at once, and then Ready or Unfit.
+    The template sends a bare byte at once, then Importing before each import, then Ready or Unfit.
     """
 
     recipe: Recipe
     forecast: Forecast
     environment: dict[str, str]  # For the imports.
-    varying: frozenset[str]  # The variables that each worker gets only after the fork.
+    varying: set[str]  # The variables that each worker gets only after the fork.
     sys_path: list[str]
     argv: list[str]
     idle_seconds: float  # How long to wait for another launch after this one.
+    left_out: tuple[LeftOut, ...] = ()  # For a new template: what spoiled those before it.
     or_retire: bool = False  # Whether, if it is unfit, it must make room for another.
 
 
 @dataclass(eq=False, repr=False)
-class LeftOut:
-    """A module that each worker imports for itself."""
-
-    module: str
-    reason: str
-    is_missing: bool = False
+class Importing:
+    name: str
 
 
 @dataclass(eq=False, repr=False)
 class Ready:
     pid: int
+    held: list[tuple[str, float]]  # Each import, and the seconds that it took.
+    packages: set[str]  # All that those have brought.
+    rehearsed: dict[str, float]  # The same for libraries that workers will import for themselves.
     left_out: list[LeftOut]
+    missing: list[str]  # Modules that do not exist.
+    read_too_soon: dict[
+        str, str
+    ]  # By a variable that the job may set, a named preload that read it.
+    is_news: bool  # Whether no earlier launch had these same reasons to be cold.
 
 
 @dataclass(eq=False, repr=False)
 class Unfit:
     reason: str
-    suits_others: bool = False  # Whether it only holds more than this job wants.
+    last_used: float | None = None  # On the monotonic clock. None if it will serve nobody again.
+    left_out: LeftOut | None = None  # What a new template must leave out to do better.
 
 
 @dataclass(eq=False, repr=False)
@@ -130,6 +130,7 @@ class LaunchOrder:
     job: Job
     directory: Path
     sys_path: list[str]
+    environment: dict[str, str]  # Before the changes that follow.
     shared_environment: EnvironmentChanges
     worker_environments: list[EnvironmentChanges]
     fresh: bool  # Whether each worker is a new interpreter, not a fork.
@@ -137,9 +138,6 @@ class LaunchOrder:
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
     grace_period: float
     signals: SignalState
-    # What the job's first lines set, which the preloads have seen, and those variables until then.
-    foreseen: dict[str, str]
-    until_set: EnvironmentChanges
 
 
 class LaunchDescriptors(NamedTuple):

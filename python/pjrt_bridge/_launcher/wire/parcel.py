@@ -3,6 +3,7 @@
 import io
 import os
 import weakref
+from types import CodeType
 from typing import BinaryIO
 
 from pjrt_bridge._launcher.system import memory_files
@@ -20,7 +21,7 @@ class Parcel:
         self.kept: list[object] = []  # What must live for as long as readers may use the value.
         # For a call, what it says of the job's imports. See `by_value.Reducer`.
         self.modules: list[str] = []
-        self.words: set[str] = set()
+        self.codes: list[CodeType] = []
         self._owned = {*descriptors}
         self._pickled: bytes | None = None
         self._finalizer = weakref.finalize(self, _close_all, self._owned)

@@ -106,7 +106,7 @@ def _pack_arguments(value: object, shares_all: bool) -> tuple[Parcel, set[str]]:
             # A list is written in order, so the last entry has seen all of the first.
             pickler.dump([value, _Publication(pickler.definitions)])
         on_failure.pop_all()
-    parcel.modules, parcel.words = [*pickler.definitions.modules], pickler.definitions.words
+    parcel.modules, parcel.codes = [*pickler.definitions.modules], pickler.definitions.codes
     return parcel, pickler.definitions.two_valued
 
 

@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import functools
-import multiprocessing
 import os
 import pickle
 import sys
@@ -20,16 +19,17 @@ from pjrt_bridge._launcher.wire import main_module, messages, pickling
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
 from pjrt_bridge._launcher.wire.messages import FunctionJob, LaunchOrder, ProgramJob, ScriptJob
 from pjrt_bridge._launcher.wire.parcel import Parcel
+from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import (
     choices,
     failure,
     identity,
     inheritance,
     leaving,
-    preloaded,
     script,
     streams,
 )
+from pjrt_bridge._launcher.worker.arrival import Arrival
 
 
 @dataclass
@@ -53,7 +53,7 @@ class WorkerOrder:
             os.set_inheritable(descriptor, inheritable)
 
 
-def start(order: WorkerOrder) -> NoReturn:
+def start(order: WorkerOrder, bequest: Bequest) -> NoReturn:
     """Becomes the worker. The environment, streams and directory are already its own."""
     job = order.launch.job
     if isinstance(job, ProgramJob):
@@ -61,9 +61,9 @@ def start(order: WorkerOrder) -> NoReturn:
         signal_state.block_only(order.launch.signals.blocked)
         processes.execute_program(job.path, job.argv)
     if not order.launch.fresh:
-        worker = _Worker(order)
+        worker = _Worker(order, bequest._replace(lessons=None) if order.local_rank else bequest)
         inheritance.accept()
-        _frameworks.after_fork()  # The `random` module reseeds itself.
+        cpython.note_start()
         worker.run()
     file = memory_file()
     pickle.dump(order, file)
@@ -79,14 +79,15 @@ def main() -> NoReturn:
     """The entry of a fresh interpreter, whose last argument is the descriptor of its order."""
     order = pickle.loads(read_and_close(int(sys.path.pop())))
     order.set_inheritable(False)
-    _Worker(order).run()
+    _Worker(order, Bequest([], 0, ([], []))).run()
 
 
 class _Worker:
     """Holds nothing of the user's, since it is never freed."""
 
-    def __init__(self, order: WorkerOrder) -> None:
+    def __init__(self, order: WorkerOrder, bequest: Bequest) -> None:
         self._order = order
+        self._arrival = Arrival(bequest)
         assert not isinstance(order.launch.job, ProgramJob)
         self._job = order.launch.job
         self._is_plain = messages.is_plain(self._job)
@@ -104,17 +105,12 @@ class _Worker:
 
     def _work(self) -> None:
         self._prepare()
-        libraries = preloaded.Preloaded(self._order.launch, self._order.local_rank)
-        try:
-            signal_state.block_only(self._order.launch.signals.blocked)
-            if isinstance(self._job, FunctionJob):
-                self._run_replicas(self._load_calls(self._job))
-            else:
-                multiprocessing.current_process().authkey = os.urandom(32)  # Not the template's.
-                native._exchange_by_process()  # It runs once, however many devices it has.
-                script.run(self._job, is_first=self._order.local_rank == 0)
-        finally:
-            libraries.check_path()
+        signal_state.block_only(self._order.launch.signals.blocked)
+        if isinstance(self._job, FunctionJob):
+            self._run_replicas(self._load_calls(self._job))
+        else:
+            native._exchange_by_process()  # It runs once, however many devices it has.
+            script.run(self._job, is_first=self._order.local_rank == 0)
 
     def _rank(self) -> int:
         return self._order.local_rank if self._is_plain else native.global_ordinal()
@@ -136,13 +132,14 @@ class _Worker:
         streams.write_line_by_line({1, 2} - {*launch.relayed} if has_peers else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
-        _frameworks.apply_remedies()
+        self._arrival.begin()
+        _frameworks.apply_remedies(self._arrival.hidden)
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
 
     def _announce_rank(self, replica: int, ordinal: int) -> None:
         self._reports.send(messages.Numbered(self._order.local_rank, replica, ordinal))
-        if replica == 0 and title.is_ours():
+        if replica == 0 and title.is_ours(self._pid):
             title.set_title(f"rank {ordinal}", *self._job.argv)
 
     def _breakpoint(self) -> None:

@@ -25,7 +25,6 @@ from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher import imports
 
 _modules: dict[str, types.ModuleType] = {}
-_finalized: set[bytes] = set()
 _kept: list[object] = []  # Never freed, since this module is one of the template's.
 
 
@@ -37,9 +36,8 @@ class _WhenDropped:
         self._action()
 
 
-def seal(finalized: set[bytes]) -> None:
-    """In the template, after each round of imports. Workers do finalise those native libraries."""
-    _finalized.update(finalized)
+def seal() -> None:
+    """In the template, after each round of imports."""
     _modules.update(sys.modules)
     del _modules["sys"], _modules["builtins"]  # Finalisation looks them up.
     gc.freeze()
@@ -49,7 +47,7 @@ def accept() -> None:
     """In a new fork, before any of the user's code."""
     gc.freeze()
     gc.enable()
-    native._skip_inherited_exit_handlers(_finalized)
+    native._skip_inherited_exit_handlers()
     atexit.register(_before_teardown, own_marker=[])
 
 

@@ -12,7 +12,7 @@ _NAMES = {1: "stdout", 2: "stderr"}
 
 def empty_input() -> None:
     """As in a child of multiprocessing, descriptor 0 stays open, and a debugger can use it."""
-    sys.stdin = open(os.devnull, encoding=sys.stdin.encoding)  # noqa: SIM115
+    sys.stdin = open(os.open(os.devnull, os.O_RDONLY), encoding=sys.stdin.encoding, closefd=False)  # noqa: SIM115
 
 
 def write_line_by_line(shared: set[int]) -> None:

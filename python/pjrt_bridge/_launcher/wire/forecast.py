@@ -1,0 +1,39 @@
+"""What a job's source says that it will do, as far as that bears on preloading."""
+
+import enum
+from typing import NamedTuple
+
+# Among the variables that a job may set: it may do anything that a library's import could tell.
+ANYTHING = "*"
+
+
+class Kind(enum.Enum):
+    PRELOAD = "imports a library that we vouch for: a module, or `module:name` for a name in one"
+    IMPORT = "imports any other library"
+    SET = "gives a variable this value"
+    UNSURE = "may give a variable a value that we cannot foresee"
+    PATH = "puts a directory on `sys.path`"
+    LINE = "does something ordinary, such as setting up logging"
+
+
+class Event(NamedTuple):
+    kind: Kind
+    name: str = ""
+    value: str | None = None
+
+
+class Forecast(NamedTuple):
+    # The job's opening: all that it does up to the first line whose effects we do not know.
+    events: tuple[Event, ...]
+    may_set: dict[str, str]  # The variables that it may set after that, and where.
+    libraries: frozenset[str]  # Those that it imports anywhere, and that we do not vouch for.
+    ending: str = ""  # That first line's place.
+    too_late: frozenset[str] = frozenset()  # Libraries that we vouch for, but that come after it.
+
+
+class LeftOut(NamedTuple):
+    """An event that the template does not act on. Unless `preload` names them, nor on later ones."""
+
+    name: str
+    reason: str
+    variable: str | None = None  # If any, it holds only for launches that may change that one.
