@@ -9,7 +9,8 @@ import zipapp
 import pexpect
 import pytest
 
-from support.running import COMMAND, PROGRAMS, needs, run, write
+from support.running import COMMAND, DEADLINE, PROGRAMS, background, needs, run, write
+from support.workers import await_file
 
 pytestmark = pytest.mark.slow
 
@@ -108,3 +109,17 @@ def test_torchs_breakpoint_works_on_any_rank(tmp_path, launch):
         terminal.expect("(?s)6001.*went on.*went on")
         terminal.expect(pexpect.EOF)
         assert terminal.wait() == 0
+
+
+def test_a_signal_cuts_no_write_short(script, tmp_path):
+    command = script("""
+        def work(rank):
+            signal.signal(signal.SIGALRM, lambda *_: announce(HERE / "signalled"))
+            signal.setitimer(signal.ITIMER_REAL, 0.3)
+            print("x" * 1_000_000)
+        if __name__ == "__main__":
+            spawn(work)
+    """)
+    with background(*command) as caller:
+        await_file(tmp_path / "signalled")
+        assert len(caller.communicate(timeout=DEADLINE)[0]) == 1_000_001

@@ -129,7 +129,7 @@ class _Worker:
         if not (is_script and (self._order.local_rank == 0 or os.isatty(0))):
             streams.empty_input()
         has_peers = len(launch.worker_environments) > 1
-        streams.write_line_by_line({1, 2} - {*launch.relayed} if has_peers else set())
+        streams.write_at_once({1, 2} - {*launch.relayed} if has_peers else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
         self._arrival.begin()

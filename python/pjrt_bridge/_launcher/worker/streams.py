@@ -1,5 +1,6 @@
 """A worker's standard streams."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -15,15 +16,27 @@ def empty_input() -> None:
     sys.stdin = open(os.open(os.devnull, os.O_RDONLY), encoding=sys.stdin.encoding, closefd=False)  # noqa: SIM115
 
 
-def write_line_by_line(shared: set[int]) -> None:
-    """So that a killed worker's lines are not lost, and no rank writes inside another's line.
+class _Whole(io.FileIO):
+    """Under `python -u`, a signal that interrupts a long write would lose the rest of it."""
+
+    def write(self, data: Any, /) -> int:
+        rest = whole = memoryview(data).cast("B")
+        while rest:
+            rest = rest[super().write(rest) or 0 :]
+        return len(whole)
+
+
+def write_at_once(shared: set[int]) -> None:
+    """So that a killed worker's output is not lost, and no rank writes inside another's line.
 
     `shared` are those of descriptors 1 and 2 that other workers write to as well.
     """
     for number, name in _NAMES.items():
-        # Each argument of a print() would otherwise be a write of its own.
-        write_through = False if number in shared else None
-        getattr(sys, name).reconfigure(line_buffering=True, write_through=write_through)
+        stream, file = getattr(sys, f"__{name}__"), _Whole(number, "w", closefd=False)
+        file.name = f"<{name}>"
+        # In place, since a preloaded library may hold the stream. Where it is shared, each argument
+        # of a print() must not be a write of its own.
+        stream.__init__(file, stream.encoding, stream.errors, "\n", True, number not in shared)
 
 
 class _ByReplica:
