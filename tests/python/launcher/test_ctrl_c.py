@@ -3,12 +3,13 @@
 import os
 import signal
 import sys
+import time
 
 import pexpect
 import psutil
 import pytest
 
-from support.running import COMMAND, DEADLINE, PROGRAMS, background, needs, wait_until
+from support.running import COMMAND, DEADLINE, PROGRAMS, background, needs, run, wait_until
 from support.workers import announced, await_file
 
 pytestmark = pytest.mark.slow
@@ -65,13 +66,33 @@ def test_from_a_notebook(tmp_path):
     check_tidied(tmp_path)
 
 
-def test_one_that_is_sent_to_every_process_is_raised_once(tmp_path):
-    with background(COMMAND, "run", "-n", 2, JOB, cwd=tmp_path) as caller:
+@pytest.mark.parametrize(
+    "arguments",
+    [[COMMAND, "run", "-n", 2, JOB], pytest.param([JOB, "spawn", OUR_MP], marks=needs("torch"))],
+)
+@pytest.mark.parametrize("delay", [0, 0.5])
+def test_one_that_is_sent_to_every_process_is_raised_once(tmp_path, arguments, delay):
+    with background(sys.executable, *arguments, cwd=tmp_path) as caller:
         await_file(tmp_path / "0.ready", tmp_path / "1.ready")
-        for process in [*psutil.Process(caller.pid).children(recursive=True), caller]:
+        for process in psutil.Process(caller.pid).children(recursive=True):
             process.send_signal(signal.SIGINT)
-        assert (caller.communicate(timeout=DEADLINE), caller.returncode) == (("", ""), 130)
+        time.sleep(delay)
+        caller.send_signal(signal.SIGINT)
+        assert "pjrt-bridge: " not in caller.communicate(timeout=DEADLINE)[1]
     check_tidied(tmp_path)
+
+
+def test_a_handler_that_calls_the_one_before_it_does_not_recurse(script):
+    command = script("""
+        import faulthandler
+        if __name__ == "__main__":
+            with pb.start(lambda rank: await_file(HERE / "go")) as launch:
+                launch.pids()
+                faulthandler.register(signal.SIGINT, chain=True)
+                (HERE / "go").touch()
+            spawn(lambda rank, caller: os.kill(caller, signal.SIGINT) or time.sleep(1000), [os.getpid()])
+    """)
+    assert run(*command, status=-signal.SIGINT).stderr.endswith("KeyboardInterrupt\n")
 
 
 @pytest.mark.parametrize("twice", [False, True])

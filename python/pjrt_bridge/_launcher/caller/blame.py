@@ -58,6 +58,10 @@ class WorkerRecord:
         return bool(_LOST_IN_EXCHANGE.search(summary) or _frameworks.means_lost_peer(summary))
 
     @property
+    def was_interrupted(self) -> bool:
+        return self.raised.is_interrupt if self.raised else self.signal == signal.SIGINT
+
+    @property
     def was_stopped(self) -> bool:
         """Whether its end is explained by the caller's signals."""
         if self.raised:
@@ -69,7 +73,7 @@ class WorkerRecord:
         """Whether it failed in some way other than by obeying a signal to stop."""
         if self.raised:
             return not self.lost_a_peer and not self.raised.is_exit
-        return self.signal not in (None, signal.SIGTERM, *self.signals_sent)
+        return self.signal not in (None, signal.SIGTERM, signal.SIGINT, *self.signals_sent)
 
     def outcome(self) -> str:
         if self.raised:

@@ -38,9 +38,10 @@ class StopPolicy:
         self._is_interrupt_due = False
         self._paused_since: float | None = None
 
-    def worker_failed(self, now: float, lost_a_peer: bool) -> None:
-        # The peer that it lost may still be on its way out, with the real error.
-        self._doom(now + lost_a_peer * max(self._grace_period, SECONDS_FOR_CAUSE))
+    def worker_failed(self, now: float, is_symptom: bool) -> None:
+        # A peer that it lost may still be on its way out, with the real error. And a SIGINT that
+        # it got may be for the whole job, whose other workers are saving.
+        self._doom(now + is_symptom * max(self._grace_period, SECONDS_FOR_CAUSE))
 
     def interrupt_requested(self, now: float) -> None:
         """By Ctrl-C. Workers that have had SIGTERM from us are left to their grace period."""

@@ -223,7 +223,7 @@ class Supervisor:
                 f"{self.policy.checkpoint_ends - now:.0f} s to finish a checkpoint."
             )
         self.failures.setdefault(local_rank, worker)
-        self.policy.worker_failed(now, worker.lost_a_peer)
+        self.policy.worker_failed(now, worker.lost_a_peer or worker.was_interrupted)
 
     def _finish(self) -> None:
         """Has the keeper end whatever is left, and waits until it has."""

@@ -15,8 +15,7 @@ from pjrt_bridge._launcher.system import signal_state
 PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _ALL = (signal.SIGHUP, signal.SIGINT, *PASSED_ON)
 
-# How far from the caller's report of a signal the keeper's own copy counts as the same one.
-_SECONDS_BEFORE = 1.0
+# How long after the caller's report of a signal the keeper's own copy counts as the same one.
 _SECONDS_AFTER = 0.25
 
 
@@ -58,10 +57,13 @@ class Witness:
     def _note(self, number: int, frame: object) -> None:
         self._seen_at[number] = time.monotonic()
 
-    def saw(self, number: int) -> bool:
+    def forget(self, number: int) -> None:
+        self._seen_at.pop(number, None)
+
+    def saw(self, number: int, seconds_before: float) -> bool:
         """Waits briefly, since a scheduler signals one process after another."""
         reported_at = time.monotonic()
-        while self._seen_at.pop(number, -math.inf) < reported_at - _SECONDS_BEFORE:
+        while self._seen_at.pop(number, -math.inf) < reported_at - seconds_before:
             if time.monotonic() > reported_at + _SECONDS_AFTER:
                 return False
             time.sleep(0.005)

@@ -38,6 +38,7 @@ POLL_SECONDS = 0.25
 # How long what the workers left running may take to end by itself, by whether all went well.
 _SECONDS_FOR_ORPHANS = {True: 0.5, False: 0.1}
 _SECONDS_FOR_REPORT = 0.5
+_SECONDS_TO_UNWIND = 60  # From a KeyboardInterrupt in the caller until it leaves the launch.
 
 
 class Keeper:
@@ -60,6 +61,7 @@ class Keeper:
         self._stack_files: dict[int, int] = {}  # By local rank.
         self._unreported: set[int] = {*job_signals.PASSED_ON}  # The caller has named none of these.
         self._successes = 0
+        self._has_relayed_ctrl_c = False
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
 
     def run(self, caller_pid: int) -> None:
@@ -172,23 +174,34 @@ class Keeper:
             if isinstance(command, SendSignal):
                 self._unreported.discard(command.number)
                 ranks = set(command.local_ranks)
-                self._signal(
-                    [p for p, rank in self._workers.items() if rank in ranks], command.number
-                )
+                if command.number != signal.SIGINT or not self._has_had_ctrl_c():
+                    self._signal(
+                        [p for p, rank in self._workers.items() if rank in ranks], command.number
+                    )
             elif command == signal.SIGINT:  # Any other job gets it only if it ends the launch.
-                if is_plain(self._launch.job):
+                self._has_relayed_ctrl_c = is_plain(self._launch.job)
+                if self._has_relayed_ctrl_c and not self._has_seen(signal.SIGINT):
                     self._signal([*self._workers], signal.SIGINT)
+                    self._witness.forget(signal.SIGINT)  # That reached this process too.
             elif isinstance(command, int) and command in (signal.SIGSTOP, signal.SIGCONT):
                 processes.send_signal(proc.descendants(), command)
             elif isinstance(command, int):
                 self._unreported.discard(command)
                 self._control.send(PassedOn(command))
-                # A signal sent by name, as by pkill, may reach the keeper but not a program.
-                if isinstance(self._launch.job, ProgramJob) or not self._witness.saw(command):
+                if not self._has_seen(command):
                     self._signal([*self._workers], command)
             else:
                 return False
         return True
+
+    def _has_seen(self, number: int, within: float = 1) -> bool:
+        """Whether the workers have got a signal directly, in the last so many seconds."""
+        # One that is sent by name, as by pkill, may reach the keeper but not a program.
+        return not isinstance(self._launch.job, ProgramJob) and self._witness.saw(number, within)
+
+    def _has_had_ctrl_c(self) -> bool:
+        """A second KeyboardInterrupt would cut short what the first has begun."""
+        return self._has_relayed_ctrl_c or self._has_seen(signal.SIGINT, _SECONDS_TO_UNWIND)
 
     def _groups(self, pids: list[int]) -> set[int]:
         """As negative pids. Functions share the keeper's group, and so does any new worker."""
@@ -203,8 +216,6 @@ class Keeper:
         native._note_exit(self._launch.directory, local_rank, exit_code)
 
     def _signal(self, pids: list[int], number: int) -> None:
-        if number == signal.SIGINT and self._witness.saw(number):
-            return  # A second KeyboardInterrupt would cut short what the first has begun.
         # Only the worker: a checkpoint would fail if its data loaders died first. But Ctrl-C is
         # for a whole group, and a program is often a shell around the real one.
         if number == signal.SIGINT or isinstance(self._launch.job, ProgramJob):

@@ -212,6 +212,7 @@ class Raised:
     traceback: str
     pickled: bytes | None
     is_exit: bool  # SystemExit or KeyboardInterrupt.
+    is_interrupt: bool
     is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
 
 

@@ -47,6 +47,7 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
         "".join(text.format()),
         pickling.try_pickle(error),
         is_exit=isinstance(error, (SystemExit, KeyboardInterrupt)),
+        is_interrupt=isinstance(error, KeyboardInterrupt),
         is_for_caller=isinstance(error, MissingGuardError) or _frameworks.is_verdict(error),
     )
 
