@@ -18,6 +18,7 @@ constexpr int kMaxLaunches = 1024;
 std::atomic<int> sockets[kMaxLaunches];  // A descriptor plus 1, or 0.
 int launch_count = 0;
 struct sigaction previous[NSIG];
+bool is_installed[NSIG], was_replaced[NSIG];
 std::atomic<pid_t> owner{0};
 
 std::atomic<int> senders{0};
@@ -63,6 +64,9 @@ void InstallHandlers() {
     struct sigaction before;
     sigaction(number, nullptr, &before);
     if (before.sa_sigaction == Relay) continue;  // A library saved it, and has put it back.
+    // A handler that has replaced ours may call it in turn, so ours must not call that one.
+    bool may_call_ours = was_replaced[number] && before.sa_handler != previous[number].sa_handler;
+    if (number == SIGINT && may_call_ours) continue;
     previous[number] = before;
     // A program that handles or ignores Ctrl-Z does not mean to stop.
     if (number == SIGTSTP && before.sa_handler != SIG_DFL) continue;
@@ -70,7 +74,7 @@ void InstallHandlers() {
     if (number == SIGINT && (before.sa_handler == SIG_DFL || before.sa_handler == SIG_IGN))
       continue;
     action.sa_flags = SA_SIGINFO | (number == SIGINT ? before.sa_flags : SA_RESTART);
-    sigaction(number, &action, nullptr);
+    is_installed[number] = sigaction(number, &action, nullptr) == 0;
   }
 }
 
@@ -80,6 +84,8 @@ void RestoreHandlers() {
     struct sigaction present;
     sigaction(number, nullptr, &present);
     if (present.sa_sigaction == Relay) sigaction(number, &previous[number], nullptr);
+    was_replaced[number] |= is_installed[number] && present.sa_sigaction != Relay;
+    is_installed[number] = false;
   }
 }
 
