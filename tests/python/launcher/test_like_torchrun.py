@@ -76,7 +76,7 @@ def test_what_was_printed_survives_a_crash(ours, tmp_path):
 
 def test_piped_input_is_the_first_ranks(ours, tmp_path):
     script = write(
-        tmp_path / "job.py", "import os, sys\nprint(os.environ['RANK'], sys.stdin.read())"
+        tmp_path / "job.py", "import os, sys\nprint(os.environ['RANK'], os.popen('cat').read())"
     )
     assert sorted(run(*ours, "-n", 2, script, input="typed").stdout.splitlines()) == [
         "0 typed",

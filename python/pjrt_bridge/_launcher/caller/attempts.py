@@ -46,7 +46,6 @@ from pjrt_bridge._launcher.wire.messages import (
     LaunchDescriptors,
     LaunchOrder,
     Needs,
-    ProgramJob,
     Recipe,
     is_plain,
 )
@@ -85,7 +84,7 @@ class Attempts:
             self._environment = dict(os.environ)
             variables.apply_changes(self._environment, settings.env, plan.import_environment)
             self._keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
-            if settings.log_dir and isinstance(assignment.job, ProgramJob):
+            if settings.log_dir:
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
             self._signals = _signals_for(assignment.job)
             self._sys_path = _absolute_sys_path()

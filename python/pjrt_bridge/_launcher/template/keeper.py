@@ -114,12 +114,8 @@ class Keeper:
         for other in self._stack_files.values():
             os.close(other)
         given = self._given
-        # A debugger opens it on any rank. A program has no `sys.stdin` that we could leave empty.
-        if (
-            local_rank == 0
-            or os.isatty(given.stdin)
-            or not isinstance(self._launch.job, ProgramJob)
-        ):
+        is_reader = local_rank == 0 and not isinstance(self._launch.job, FunctionJob)
+        if is_reader or os.isatty(given.stdin):  # A debugger opens the terminal on any rank.
             os.dup2(given.stdin, 0)
         for target, direct in ((1, given.stdout), (2, given.stderr)):
             os.dup2(pipes[target][1] if target in pipes else direct, target)

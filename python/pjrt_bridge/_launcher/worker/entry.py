@@ -125,8 +125,7 @@ class _Worker:
         identity.announce_rank = self._announce_rank
         sys.path[:] = launch.sys_path
         sys.argv, sys.orig_argv = [*self._job.argv], [*self._job.command]
-        is_script = isinstance(self._job, ScriptJob)
-        if not (is_script and (self._order.local_rank == 0 or os.isatty(0))):
+        if isinstance(self._job, FunctionJob):
             streams.empty_input()
         has_peers = len(launch.worker_environments) > 1
         streams.write_at_once({1, 2} - {*launch.relayed} if has_peers else set())
