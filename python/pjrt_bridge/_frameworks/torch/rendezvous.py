@@ -41,8 +41,9 @@ def remedy(rendezvous: Any) -> None:
 
     @functools.wraps(create)
     def create_store(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        host, port, rank, size, timeout = map(given.__getitem__, _PARAMETERS)
+        given = signature.bind(*args, **kwargs)
+        given.apply_defaults()
+        host, port, rank, size, timeout = map(given.arguments.__getitem__, _PARAMETERS)
 
         def connect() -> Any:
             if rank != 0 and host in _THIS_HOST and 0 < port < 1 << 16:
