@@ -43,6 +43,11 @@ def _wait_for_others(seconds: float) -> None:
         # Time for the hooks that end idle pools of threads, however little patience there is.
         alarm = threading.Timer(max(seconds, 0.05), _interrupt)
         alarm.daemon = True
+        # Since 3.13, Python prints an exception that ends its wait for threads.
+        report = sys.unraisablehook
+        sys.unraisablehook = lambda raised: (
+            None if raised.exc_type is Interrupted else report(raised)
+        )
         with contextlib.suppress(Interrupted):
             alarm.start()
             cpython.wait_for_threads()
