@@ -54,7 +54,7 @@ std::string Variables() {
   return text;
 }
 
-// The old strings stay where they are, since a library may hold what getenv() returned.
+// The text is never freed, since a library may hold what getenv() returned.
 void UseVariablesAt(char* text, size_t size) {
   auto* entries = new std::vector<char*>();
   for (char* end = text + size; text < end; text += std::strlen(text) + 1) entries->push_back(text);
@@ -101,12 +101,18 @@ std::string AsArguments(std::vector<std::string> words) {
   return title.append(std::max(count - index, 0) + 1, '\0');
 }
 
-void SetTitle(const std::string& title) {
+// Its last letters are cut, or spaces are added, so that it ends where the variables begin.
+void SetTitle(const std::vector<std::string>& words) {
   Area& area = ShownArea();
+  if (!area.start) return;
+  std::string title = AsArguments(words);
+  while (title.size() > area.title_size) title.erase(title.find_last_not_of('\0'), 1);
+  title.insert(title.size() - 1, area.title_size - title.size(), ' ');
   Fill(area.start, area.title_size, title);
-  if (area.start) program_invocation_short_name = area.start;
+  program_invocation_short_name = area.start;
 }
 
+// Only before any library could hold a pointer to one.
 void HideVariables() {
   Area& area = ShownArea();
   auto* kept = new std::string(Variables());
@@ -125,17 +131,14 @@ void LookExecuted(const std::vector<std::string>& words) {
     HideVariables();
     Fill(area.variables(), area.variables_size, variables);
     if (variables.size() <= area.variables_size) UseVariablesAt(area.variables(), variables.size());
-    if (title.size() < area.title_size) {
-      title.insert(title.size() - 1, area.title_size - title.size(), ' ');
-    }
   }
-  SetTitle(title);
+  SetTitle(words);
 }
 
 }  // namespace
 
 void BindProcessImage(py::module_& module) {
-  module.def("_set_title", SetTitle, "title"_a);
+  module.def("_set_title", SetTitle, "words"_a);
   module.def("_hide_variables", HideVariables);
   module.def("_look_executed", LookExecuted, "words"_a);
 }

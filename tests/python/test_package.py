@@ -122,7 +122,7 @@ def test_errors_pickle_whole(name, builtin):
             r"(?i)\b(cuda|tpu|gpu)\b|pjrt_bridge\.(integ|_cli)",
         ),
         (
-            "python/pjrt_bridge/_launcher/[!s]*/*.py",
+            "python/pjrt_bridge/_launcher/**/*.py",
             r"""["']/proc/[\w{]|import ctypes|memfd|\b(runpy|atexit|threading|subprocess)\._""",
         ),
         ("python/pjrt_bridge/_*/**/*.py", r"(?m)^\s*(import|from) (torch|lightning|jax)"),
@@ -130,5 +130,8 @@ def test_errors_pickle_whole(name, builtin):
 )
 def test_dependencies_point_one_way(files, forbidden):
     sources = [file for file in ROOT.glob(files) if file.is_file()]
+    sources = [
+        file for file in sources if "ctypes" not in forbidden or file.parent.name != "system"
+    ]
     assert sources
     assert [file.name for file in sources if re.search(forbidden, file.read_text())] == []

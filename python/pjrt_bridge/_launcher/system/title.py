@@ -15,7 +15,7 @@ _PROGRAM = "pjrt-bridge"
 
 def set_title(role: str, *details: str) -> None:
     """Names this process: `pjrt-rank-3` in top, and `pjrt-bridge rank 3 train.py` in ps."""
-    native._set_title(b"\0".join(_name_thread(role, details)))
+    native._set_title(_name_thread(role, details))
 
 
 def begin_as(role: str, *details: str) -> None:
