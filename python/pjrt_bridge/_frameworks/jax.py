@@ -1,5 +1,15 @@
 """JAX. Importing it makes no backend."""
 
-from pjrt_bridge._frameworks.framework import Framework
+from typing import Any
 
-FRAMEWORKS = [Framework(package, is_vouched=True) for package in ("jax", "jaxlib")]
+from pjrt_bridge._frameworks.framework import Framework, required
+
+
+def _look_at_terminal(printer: Any) -> None:
+    printer.CAN_USE_COLOR = required(printer, "_can_use_color")()
+
+
+FRAMEWORKS = [
+    Framework("jax", is_vouched=True, arrivals={"jax._src.pretty_printer": _look_at_terminal}),
+    Framework("jaxlib", is_vouched=True),
+]

@@ -31,7 +31,7 @@ def explain(ready: Ready, needs: Needs, is_new: bool, keep_warm: bool) -> None:
         where = forecast.may_set.get(each.variable or "")
         cause = f"{each.reason}{f'. See {where}' if where else ''}"
         costs.append(f"each worker imports {each.name.replace(':', '.')} for itself: {cause}.")
-    if late := ", ".join(sorted(forecast.too_late - ready.packages)):
+    if forecast.ending and (late := ", ".join(sorted(forecast.too_late - ready.packages))):
         costs.append(
             f"each worker imports {late} for itself, since {forecast.ending} comes first and could "
             "change what that import does. Move the import above it."

@@ -23,14 +23,15 @@ _MOST_FILES = 16  # Parsing takes a few milliseconds a file, on every launch.
 # Calls by their full names, in which `()` stands for a call's result. We make the pure ones too.
 _PURE = (
     r"str|int|os\.getcwd|os\.path\.\w+"
-    r"|pathlib\.Path(\.cwd|\.home|\(\)(\.parents?|\[\]|\.(resolve|absolute|expanduser)(\(\))?)*)?"
+    r"|pathlib\.Path(\(\)|\[\]|\.(cwd|home|parents?|resolve|absolute|expanduser|with_\w+|joinpath))*"
 )
 _ORDINARY = re.compile(
-    rf"{_PURE}|print|float|bool|len|list|dict|tuple|set|range|min|max|vars|isinstance|os\.makedirs"
+    rf"{_PURE}|print|float|bool|len|list|dict|tuple|set|range|min|max|vars|isinstance|os\.(makedirs|getpid)"
     r"|warnings\.(filterwarnings|simplefilter)|time\.(time|perf_counter|monotonic|strftime)"
     r"|logging\.(basicConfig|captureWarnings|disable|debug|info|warning|error|\w*Handler|Formatter)"
     r"|(logging\.(getLogger|root|\w*Handler)|loguru\.logger|os\.(getenv|environ\.get|cpu_count))\b.*"
     r"|(argparse|typing|dataclasses|collections|enum|functools|re|math|datetime|str)\..*"
+    r"|pathlib\.Path.*\.(exists|is_dir|is_file|mkdir)|pytest\.mark\..*"
     r"|\w+(\.utils)?\.logging\.(set_verbosity\w*|get_logger)"
 )
 _TOOLS = {"os": os, "os.path": os.path, "pathlib": pathlib, "pathlib.Path": pathlib.Path}
@@ -61,6 +62,8 @@ class _Scope:
                 return self.names.get(name, name)
             case ast.Attribute(owner, name):
                 return f"{self.full_name(owner)}.{name}"
+            case ast.BinOp(left):
+                return self.full_name(left)
             case ast.Call(owner) | ast.Subscript(owner):
                 return self.full_name(owner) + ("()" if isinstance(node, ast.Call) else "[]")
         return "str" if isinstance(node, (ast.Constant, ast.JoinedStr)) else "?"
@@ -122,10 +125,9 @@ class Opening:
             is_module = issubclass(type(value), types.ModuleType)
             scope.bind(name, value.__name__ if is_module else _KINDS.get(type(value).__name__, "?"))
         for node in ast.walk(self._parse(text) or ast.Pass()):
-            if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-                if code.co_firstlineno in range(
-                    node.lineno - len(node.decorator_list), node.lineno + 1
-                ):
+            if isinstance(node, ast.FunctionDef):
+                first_line = min([node.lineno, *(each.lineno for each in node.decorator_list)])
+                if (node.name, first_line) == (code.co_name, code.co_firstlineno):
                     return self._read_call(node, scope)
         return None
 

@@ -52,7 +52,7 @@ class _Pool:
             addresses, submission
         ):
             return template
-        deaths = 0
+        deaths, last_words = 0, ""
         while deaths < _NEW_TEMPLATES_TRIED:
             template = Template.start(needs, addresses if needs.idle_seconds else ())
             if not template.is_kept and not submission.launch.fresh:
@@ -65,9 +65,9 @@ class _Pool:
             if isinstance(answer, Unfit) and answer.left_out:
                 needs = replace(needs, left_out=(*needs.left_out, answer.left_out))
             else:
-                deaths += 1
+                deaths, last_words = deaths + 1, template.last_words
         raise UnavailableError(
-            f"Cannot start {needs.recipe.interpreter[0]} for the workers. {template.last_words}".strip(),
+            f"Cannot start {needs.recipe.interpreter[0]} for the workers. {last_words}".strip(),
             "Check that it runs in the workers' environment.",
         )
 

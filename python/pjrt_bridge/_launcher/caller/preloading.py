@@ -71,7 +71,9 @@ def forecast(
             may_set[name] = place
     libraries = frozenset(skim.libraries - _frameworks.VOUCHED)
     if named:
-        return Forecast(tuple(events), may_set, libraries)
+        in_order = {imports.package_of(event.name) for event in opening.events}
+        later = frozenset(map(imports.package_of, named)) - in_order
+        return Forecast(tuple(events), may_set, libraries, too_late=later)
     return Forecast(tuple(events), may_set, libraries, opening.ending, frozenset(opening.too_late))
 
 

@@ -73,6 +73,10 @@ class Dependencies:
             if file not in stamps:
                 stamps[file] = _stamp(file)
 
+    def add_modules(self, names: Iterable[str]) -> None:
+        """Those that it does not hold, but has a verdict on."""
+        self.add_files(file for name in names for file in self.path.locate(name.partition(":")[0]))
+
     def settle(self) -> None:
         """After a round of imports."""
         self.add_files(filter(None, map(_file_of, [*sys.modules.values()])))

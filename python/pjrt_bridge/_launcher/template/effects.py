@@ -100,7 +100,12 @@ def _logging(step: Step) -> Iterator[None]:
     def wants_record(logger: logging.Logger, level: int) -> bool:
         return sys._getframe(1).f_globals is vars(logging) or is_enabled(logger, level)
 
-    kind.isEnabledFor, kind.handle = wants_record, lambda _, record: step.said.append(record)  # type: ignore[assignment, method-assign]
+    def keep(logger: Any, record: logging.LogRecord) -> None:
+        while logger.parent and not logger.level and not logger.handlers:
+            logger = logger.parent
+        (step.said if logger.parent else step.logged_early).append(record)
+
+    kind.isEnabledFor, kind.handle = wants_record, keep  # type: ignore[assignment, method-assign]
     yield
     kind.isEnabledFor, kind.handle = is_enabled, handle  # type: ignore[method-assign]
     step.loggers = [

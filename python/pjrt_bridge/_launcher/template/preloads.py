@@ -1,7 +1,7 @@
 """The libraries that the template holds, and whether they suit a launch.
 
 It holds the imports of its first job's opening, in their order, and never gains a library. After
-them comes a tail of those libraries' lazy modules, if nothing in the job could change how they load.
+them comes a tail of those libraries' lazy modules, unless the job could change how they load.
 """
 
 import functools
@@ -44,13 +44,14 @@ class Preloads:
         self._is_named = needs.recipe.named is not None
         self.hook = None if self._is_named else start_up.unknown_hook()  # Then workers are fresh.
         self._left_out = needs.left_out
+        self._known.add_modules(each.name for each in needs.left_out)
         self._steps: list[Step] = []
         self._opening_count = 0
         self._index: dict[str, int] = {}  # By module or `module:name`, the step that it needs.
         self._missing: list[str] = []
         self._companions: list[str] = []
         self._lessons: dict[str, bool] | None = None  # Whether each is yet to be tried.
-        self._rehearsed: dict[object, LeftOut | dict[str, float]] = {}
+        self._rehearsals = rehearsal.Rehearsals(self._known)
         self._told: set[object] = set()
 
     @property
@@ -159,12 +160,15 @@ class Preloads:
         for name in _preloads(plan.events, environment, unsure):
             if (index := self._needed(name)) is None or index > count:
                 return f"it does not hold {name} at that point of the job's imports"
-            if index == count and (names := differing(self._steps[(count := count + 1) - 1])):
-                return f"{names[0]} differs"
+            if index == count:
+                count += 1
+                if names := differing(self._steps[index]):
+                    return f"{names[0]} differs"
         if count != self._opening_count:
             return "it holds other imports than the job's first ones"
         tail, unsure = self._steps[count:], unsure | plan.may_set
-        if tail if ANYTHING in unsure else None in map(self._needed, self._companions):
+        lacks_companions = None in map(self._needed, self._companions)
+        if tail if ANYTHING in unsure else lacks_companions:
             return "the job has changed in what it may do before its libraries' lazy imports"
         for name in (name for held in tail for name in differing(held)):
             return f"{name} differs, or the job may set it"
@@ -175,25 +179,16 @@ class Preloads:
     ) -> Ready | Unfit:
         """For a launch that it suits."""
         plan = self._plan(needs)
-        events = plan.events
-        if len(self._steps) == self._opening_count:  # What follows the last is then no concern.
-            events = [*itertools.dropwhile(lambda e: e.kind is not Kind.PRELOAD, events[::-1])][
-                ::-1
-            ]
-        key = tuple(event for event in events if event.kind not in (Kind.LINE, Kind.UNSURE))
-        if (
-            key not in self._rehearsed
-            and {Kind.IMPORT, Kind.PATH} & {e.kind for e in key}
-            and self._steps
-        ):
-            bequest, launch = self.bequest(needs)._replace(lessons=None), (needs, directory)
-            verdict = rehearsal.rehearse(key, bequest, self._known, launch, is_unwanted)
-            if is_unwanted():
-                return Unfit("its caller has left")
-            self._rehearsed[key] = verdict
-        if isinstance(seconds := self._rehearsed.get(key, {}), LeftOut):
-            return Unfit(f"{seconds.name} comes first, and {seconds.reason}", left_out=seconds)
+        events = [*plan.events]
+        has_tail = len(self._steps) > self._opening_count
+        while events and not has_tail and events[-1].kind is not Kind.PRELOAD:
+            events.pop()  # What follows the last that is held is no concern.
+        bequest = Bequest(self._steps, self._visible(plan), self._known.added_to_path)
+        seconds = self._rehearsals.verdict(events, bequest, (needs, directory), is_unwanted)
+        if isinstance(seconds, LeftOut):
+            return Unfit(f"the job imports {seconds.name}, and {seconds.reason}", left_out=seconds)
         named = self._steps[: self._opening_count] if self._is_named else []
+        named = [each for each in named if imports.package_of(each.name) in needs.forecast.too_late]
         too_soon = {
             n: each.name for each in named for n in needs.forecast.may_set if n in each.read
         }
@@ -205,16 +200,14 @@ class Preloads:
             os.getpid(), held, packages, seconds, plan.left_out, self._missing, too_soon, is_news
         )
 
+    def _visible(self, plan: _Plan) -> int:
+        first = itertools.takewhile(lambda e: self._is_named or e.kind is Kind.PRELOAD, plan.events)
+        return max((self._index.get(event.name, -1) for event in first), default=-1) + 1
+
     def bequest(self, needs: Needs) -> Bequest:
-        events = self._plan(needs).events
-        first = itertools.takewhile(lambda e: self._is_named or e.kind is Kind.PRELOAD, events)
-        visible = max(
-            (self._needed(e.name) or 0 for e in first if e.kind is Kind.PRELOAD), default=-1
-        )
         lessons = Lessons() if self._steps and self._lessons is not None else None
-        return Bequest(
-            self._steps, min(visible + 1, len(self._steps)), self._known.added_to_path, lessons
-        )
+        visible = self._visible(self._plan(needs))
+        return Bequest(self._steps, visible, self._known.added_to_path, lessons)
 
     def study(self, lessons: Lessons) -> None:
         if self._lessons is not None:
@@ -229,7 +222,7 @@ class Preloads:
             safe, refused = learning.screen(due, self._known, is_unwanted)
             lessons |= dict.fromkeys([*safe, *refused], False)
             for name in safe:
-                self._take(name, set(), str)  # type: ignore[arg-type]
+                self._take(name, set(), announce=lambda name: None)
         if len(self._steps) > count:
             self._seal()
 

@@ -13,42 +13,55 @@ from typing import Any
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher import imports, variables
-from pjrt_bridge._launcher.template import trials
+from pjrt_bridge._launcher.template import reads, step, trials
 from pjrt_bridge._launcher.template.dependencies import Dependencies
-from pjrt_bridge._launcher.template.step import Gate, UnsafeError
 from pjrt_bridge._launcher.wire.forecast import Event, Kind, LeftOut
 from pjrt_bridge._launcher.wire.messages import Needs
 from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import arrival
+from pjrt_bridge._values import EnvironmentChanges
 
 # A module that sets one of these anew has filled a cache or counted, and has patched nothing.
 _STATE = (type(None), bool, int, float, dict, list, set)
 
 
-def rehearse(
-    events: Sequence[Event],
-    bequest: Bequest,
-    known: Dependencies,
-    launch: tuple[Needs, int],
-    is_unwanted: Callable[[], bool],
-) -> LeftOut | dict[str, float]:
-    """The first that does not, or else the seconds that each package takes."""
-    last = max(index for index, event in enumerate(events) if event.kind is Kind.PRELOAD)
-    runs = [(events, bequest)]
-    # One that refuses to come after a library has a reason, which hiding the library does not end.
-    if any(event.kind is Kind.IMPORT for event in events[:last]):
-        runs.append((events[:last], bequest._replace(steps=[])))
-    seconds: dict[str, float] = {}
-    each_run = [functools.partial(_play, *each, known, *launch) for each in runs]
-    for index, reports in enumerate(trials.run([*each_run], is_unwanted)):
-        if verdicts := [each for each in reports if isinstance(each, LeftOut)]:
-            return verdicts[0]
-        begun = [each for each in reports if isinstance(each, str)]
-        if reports[-1:] != [None]:
-            first = next(event.name for event in events if event.kind in (Kind.IMPORT, Kind.PATH))
-            return LeftOut([first, *begun][-1], "it crashed or hung beside the preloaded libraries")
-        seconds = seconds if index else reports[-2]
-    return seconds
+class Rehearsals:
+    def __init__(self, known: Dependencies) -> None:
+        self._known = known
+        # By the events, the variables that their libraries read, and the verdict with those.
+        self._past: dict[object, tuple[EnvironmentChanges, LeftOut | dict[str, float]]] = {}
+
+    def verdict(
+        self,
+        events: list[Event],
+        bequest: Bequest,
+        launch: tuple[Needs, int],
+        is_unwanted: Callable[[], bool],
+    ) -> LeftOut | dict[str, float]:
+        """The first that does harm, or else the seconds that each package takes."""
+        events = [event for event in events if event.kind not in (Kind.LINE, Kind.UNSURE)]
+        suspects = [event.name for event in events if event.kind in (Kind.IMPORT, Kind.PATH)]
+        if not suspects or not bequest.steps:
+            return {}
+        environment, past = launch[0].environment, self._past.get(key := tuple(events))
+        if past and all(environment.get(name) == value for name, value in past[0].items()):
+            return past[1]
+        self._known.add_modules(event.name for event in events if event.kind is Kind.IMPORT)
+        last = max(index for index, event in enumerate(events) if event.kind is Kind.PRELOAD)
+        runs = [(events, bequest)]
+        # One that refuses to come after a library has a reason, which hiding that does not end.
+        if any(event.kind is Kind.IMPORT for event in events[:last]):
+            runs.append((events[:last], bequest._replace(steps=[], visible=0)))
+        plays = [functools.partial(_play, *each, self._known, *launch) for each in runs]
+        outcomes = trials.run([*plays], is_unwanted)
+        for reports in outcomes:
+            if reports[-1:] != [None]:
+                name = [suspects[0], *(each for each in reports if isinstance(each, str))][-1]
+                return LeftOut(name, "it crashed or hung beside the preloaded libraries")
+        verdicts = [reports[-2][0] for reports in outcomes]
+        verdict = next((each for each in verdicts if isinstance(each, LeftOut)), verdicts[0])
+        self._past[key] = {name: environment.get(name) for name in outcomes[0][-2][1]}, verdict
+        return verdict
 
 
 def _play(
@@ -59,20 +72,28 @@ def _play(
     directory: int,
     report: trials.Report,
 ) -> None:
+    """Reports each suspect as it begins, and then the verdict and the variables that were read."""
     os.fchdir(directory)
     variables.replace_environment(needs.environment)
-    sys.path[:], sys.argv = needs.sys_path, [*needs.argv]
+    sys.path[:], sys.argv = needs.sys_path, reads.Arguments(needs.argv)
+    with step.watching(step.Gate("", known, may_run_own_code=True), watch := reads.Watch()):
+        verdict = _judge(events, bequest, report)
+    report((verdict, [name for name, readers in watch.reads.variables.items() if any(readers)]))
+
+
+def _judge(
+    events: Sequence[Event], bequest: Bequest, report: trials.Report
+) -> LeftOut | dict[str, float]:
     has_unknown = bequest.steps and any(event.kind is Kind.IMPORT for event in events)
     modules = {**sys.modules} if has_unknown else {}
     bequest.hide()
     held = arrival.Arrival(bequest)
     held.begin()
     _frameworks.arrive(modules)
-    linked = {id(link.after) for step in bequest.steps for link in step.links}
+    linked = {id(link.after) for each in bequest.steps for link in each.links}
     bindings = [*_bindings(modules)]
-    sys.meta_path.insert(0, Gate("", known, may_run_own_code=True))  # type: ignore[arg-type]
     surroundings, seconds = _surroundings(), dict[str, float]()
-    suspect, changed_by = "", {}  # By variable, the library that changed it.
+    suspect, changed_by = "", dict[str, str]()  # By variable, the library that changed it.
     try:
         for event in events:
             before, started = dict(os.environ), time.monotonic()
@@ -90,16 +111,16 @@ def _play(
                     seconds[package] = seconds.get(package, 0) + time.monotonic() - started
                     changed_by |= {n: suspect for n, _ in before.items() ^ os.environ.items()}
                     if harm := _harm(bindings, linked, surroundings):
-                        return report(LeftOut(suspect, f"it {harm}"))
+                        return LeftOut(suspect, f"it {harm}")
         held.reveal(len(bequest.steps))
     except arrival.TooLateError as error:
         reason = f"it changes {error.subject}, on which a later import depends"
-        return report(LeftOut(changed_by.get(error.subject, suspect), reason))
-    except UnsafeError as error:
-        return report(error.left_out._replace(name=suspect))
+        return LeftOut(changed_by.get(error.subject, suspect), reason)
+    except step.UnsafeError as error:
+        return error.left_out._replace(name=suspect)
     except BaseException as error:
-        return report(LeftOut(suspect, f"beside the preloaded libraries, it raised {error!r}"))
-    return report(seconds)
+        return LeftOut(suspect, f"beside the preloaded libraries, it raised {error!r}")
+    return seconds
 
 
 def _import(name: str) -> None:
@@ -124,7 +145,7 @@ def _bindings(modules: dict[str, Any]) -> Iterator[tuple[str, Any, dict[str, obj
 
 def _surroundings() -> dict[str, object]:
     """By what it means if that changes. A finder that comes last never sees a held module."""
-    finders = sys.meta_path[: sys.meta_path.index(importlib.machinery.PathFinder)]  # type: ignore[arg-type]
+    finders = sys.meta_path[: sys.meta_path.index(importlib.machinery.PathFinder)]
     return {"hooks imports": (finders, [*sys.path_hooks]), "changes directory": os.stat(".")[1:3]}
 
 

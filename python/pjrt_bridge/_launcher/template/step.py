@@ -55,7 +55,7 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
     modules, environment, started = {**sys.modules}, dict(os.environ), time.monotonic()
     namespaces = {n: {**vars(m)} for n, m in modules.items() if _is_library_package(n, m)}
     gate, failure = Gate(name, known, is_named), None
-    with effects.recorded_in(step), exit_handlers.sorted_out(is_named), _watching(gate, watch):
+    with effects.recorded_in(step), exit_handlers.sorted_out(is_named), watching(gate, watch):
         try:
             frames.call_with_room(lambda: imports.perform(name))
         except (Exception, SystemExit) as error:
@@ -102,7 +102,7 @@ def _is_library_package(name: str, module: object) -> bool:
 
 
 @contextlib.contextmanager
-def _watching(gate: Any, watch: reads.Watch) -> Iterator[None]:
+def watching(gate: Any, watch: reads.Watch) -> Iterator[None]:
     sys.meta_path.insert(0, gate)
     native._listen_to_audit(reads.EVENTS, watch.hear)
     try:

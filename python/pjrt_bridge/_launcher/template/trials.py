@@ -29,7 +29,8 @@ def run(trials: list[Callable[[Report], None]], is_unwanted: Callable[[], bool])
         started.append((pid, ours))
     outcomes: list[list[Any]] = []
     for pid, channel in started:
-        outcomes.append(reports := [])
+        reports: list[Any] = []
+        outcomes.append(reports)
         with contextlib.closing(channel):
             while time.monotonic() < give_up_at and not is_unwanted() and reports[-1:] != [None]:
                 if channel.wait(_POLL_SECONDS):

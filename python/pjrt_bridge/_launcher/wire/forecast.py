@@ -28,11 +28,11 @@ class Forecast(NamedTuple):
     may_set: dict[str, str]  # The variables that it may set after that, and where.
     libraries: frozenset[str]  # Those that it imports anywhere, and that we do not vouch for.
     ending: str = ""  # That first line's place.
-    too_late: frozenset[str] = frozenset()  # Libraries that we vouch for, but that come after it.
+    too_late: frozenset[str] = frozenset()  # Libraries on our list, or named, that it lacks.
 
 
 class LeftOut(NamedTuple):
-    """An event that the template does not act on. Unless `preload` names them, nor on later ones."""
+    """An import that the template leaves to the workers, by default with all that follow it."""
 
     name: str
     reason: str

@@ -46,6 +46,8 @@ class Step:
     written: EnvironmentChanges = field(default_factory=dict)
     printed: dict[int, bytes] = field(default_factory=dict)  # By descriptor.
     said: list[warnings.WarningMessage | logging.LogRecord] = field(default_factory=list)
+    # Records that came before it had set up their loggers.
+    logged_early: list[logging.LogRecord] = field(default_factory=list)
     drawn: tuple[int, int] = (0, 0)  # Words, from the global generators of `random` and NumPy.
     filters: list[tuple[Any, bool]] = field(default_factory=list)  # And whether it was appended.
     # Those that it made or changed, with their states before and after.

@@ -1,6 +1,6 @@
 """Held libraries arrive in a worker when its job imports them, with all that they then do.
 
-Importing one of a step's own library brings that step and the earlier ones. Importing a package that
+Importing from a step's own library brings that step and the earlier ones. Importing a package that
 merely came with a step, as yaml does, brings that package alone.
 """
 
@@ -62,7 +62,7 @@ class Arrival:
             return None
         own = getattr(module, "__dict__", {}).get("__spec__")
         spec = copy.copy(own) if own else importlib.machinery.ModuleSpec(name, None)
-        spec.name, spec.loader = name, _Loader(self, name, module, own)  # type: ignore[assignment]
+        spec.name, spec.loader = name, _Loader(self, name, module, own)
         return spec
 
     def bring(self, name: str) -> None:
@@ -83,6 +83,9 @@ class Arrival:
                 step, was_hidden = self._steps[index], index >= self._bequest.visible
                 if was_hidden:
                     self._check(step)
+                for record in step.logged_early:
+                    _log(record, logging.getLogger(record.name if was_hidden else None))
+                if was_hidden:
                     self._show(index)
                 self._arrived += 1
                 variables.apply_changes(os.environ, step.written)
@@ -114,9 +117,9 @@ class Arrival:
         ]
         if changes:
             error = TooLateError(
-                f"The job has changed {changes[0]}, on which importing {package or step.name} depends, "
-                "but that was preloaded. The change is in no code that we could read.",
-                "Make it before the launch, or pass preload=False (`--preload none`).",
+                f"The job has changed {changes[0]}, in code that we could not read beforehand. "
+                f"Importing {package or step.name} depends on that, but it was preloaded.",
+                "Make the change before the launch, or pass preload=False (`--preload none`).",
             )
             error.subject = changes[0]
             raise error
@@ -194,13 +197,16 @@ def _repeat(step: Step) -> None:
             warnings.warn_explicit(
                 said.message, said.category, said.filename, said.lineno, module or ""
             )
-        elif (logger := logging.getLogger(said.name)).isEnabledFor(said.levelno):
-            place = said.pathname, said.lineno
-            record = logger.makeRecord(
-                said.name, said.levelno, *place, said.msg, (), None, said.funcName
-            )
-            record.args = said.args
-            logger.handle(record)
+        else:
+            _log(said, logging.getLogger(said.name))
     for (action, message, category, module, line), append in step.filters:
         message, module = (getattr(each, "pattern", each) or "" for each in (message, module))
         warnings.filterwarnings(action, message, category, module, line, append)
+
+
+def _log(old: logging.LogRecord, logger: logging.Logger) -> None:
+    if logger.isEnabledFor(old.levelno):
+        place = old.pathname, old.lineno
+        record = logger.makeRecord(old.name, old.levelno, *place, old.msg, (), None, old.funcName)
+        record.args = old.args
+        logger.handle(record)
