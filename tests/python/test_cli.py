@@ -55,8 +55,8 @@ def test_run_passes_everything_after_the_target_on(tmp_path, target, preload):
 @pytest.mark.parametrize("target", [["pack/job.py"], ["-m", "pack.job"]])
 @pytest.mark.slow
 def test_run_preloads_the_scripts_libraries(tmp_path, target):
-    write(tmp_path / "pack/job.py", "import sys, torch\nprint('torch._dynamo' in sys.modules)")
-    assert run(COMMAND, "run", *target, cwd=tmp_path).stdout == "True\n"
+    write(tmp_path / "pack/job.py", "import torch")
+    assert "torch._dynamo was preloaded" in run(COMMAND, "run", "-v", *target, cwd=tmp_path).stderr
 
 
 @pytest.mark.parametrize("target", [["job.py"], ["-m", "job"]])

@@ -1,6 +1,7 @@
 """Tiny installed libraries, which say which process imported them.
 
-Jobs import this before their libraries, so nothing at its top may look like a setting.
+Jobs import this before their libraries, so nothing in it may look like a setting. One that has the
+name of a library on our list, such as peft, is taken for that library.
 """
 
 import importlib

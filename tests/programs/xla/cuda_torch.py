@@ -4,11 +4,12 @@ import ctypes
 import os
 import sys
 
+import torch
+
 import pjrt_bridge as pb
 
-TORCH_WAS_PRELOADED = "torch" in sys.modules
-
-import torch  # noqa: E402
+# Only a worker that has held libraries has our finder for them.
+TORCH_WAS_PRELOADED = "Arrival" in str(sys.meta_path)
 
 
 def work(rank):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import resource
 import signal
 import sys
@@ -28,7 +29,7 @@ from support.workers import announced
 
 pytestmark = pytest.mark.slow
 
-WHO = "import lib\nprint(template_pid())\n"
+WHO = "import peft\nprint(template_pid())\n"
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def warm(site, outcome):
 
     Templates are found by their limits among other things, so a limit keeps tests apart.
     """
-    site.install("lib")
+    site.install("peft")
     before = resource.getrlimit(resource.RLIMIT_RTTIME)
     resource.setrlimit(resource.RLIMIT_RTTIME, (hash(site.directory) % 10**9 + 10**9, before[1]))
 
@@ -62,20 +63,17 @@ def address_of(pid):
 
 
 def test_an_edited_script_reuses_it_with_its_own_surroundings(warm, site, tmp_path):
-    site.install("later")
-    (first,) = warm(WHO + "def f():\n    import later\nf()", env={"OLD": "1"})
-    code = "def f():\n    import later\n    print(look('later')[0])\nf()\n"
+    (first,) = warm(env={"OLD": "1"})
+    code = "print(b'OLD=' in b''.join(open(f'/proc/{p}/environ', 'rb').read() for p in ('self', os.getppid(), template_pid())))\n"
     code += "print([os.getenv('OLD'), os.getenv('NEW'), os.getcwd(), input()])"
     printed = warm(WHO + code, env={"NEW": "2"}, cwd=tmp_path, input="typed\n")
-    assert printed == [first, True, [None, "2", str(tmp_path), "typed"]]
-    assert site.import_count("lib") == 1
+    assert printed == [first, False, [None, "2", str(tmp_path), "typed"]]
+    assert site.import_count("peft") == 1
 
 
 def test_the_variable_serves_spawn_and_without_it_nothing_is_shared(warm, outcome):
     (first,) = warm()
-    code = (
-        "import lib, pjrt_bridge as pb\nif __name__ == '__main__': print(pb.spawn(template_pid)[0])"
-    )
+    code = "import peft, pjrt_bridge as pb\nif __name__ == '__main__': print(pb.spawn(template_pid)[0])"
     assert outcome(code, None, env={"PJRT_BRIDGE_KEEP_WARM": " 60\n"})[0] == [first]
     (private,), _ = outcome(WHO)
     assert (private != first, is_running(private), is_running(first)) == (True, False, True)
@@ -107,28 +105,63 @@ def test_it_holds_nothing_of_its_callers_and_shows_in_ps(warm, tmp_path):
     assert len(pipes) == 2 and len({*pipes}) == 1  # Both ends of one of its own.
     assert [name.partition(":")[0] for name in sorted({*held} - {*pipes})] == [
         "/dev/null",
+        "/memfd",
         "socket",
     ]
     assert template.terminal() is None
     listed = json.loads(run(COMMAND, "ps", "--json").stdout)["templates"]
-    assert [each["details"] for each in listed if each["pid"] == template.pid] == ["kept-warm lib"]
+    assert [each["details"] for each in listed if each["pid"] == template.pid] == ["kept-warm peft"]
 
 
 def test_jobs_that_cannot_share_one_each_keep_their_own(warm, site):
-    site.install("lib", "os.environ.get('MODE')")
+    site.install("peft", "os.environ.get('MODE')")
     pids = [warm(env={"MODE": mode})[0] for mode in "ababcde"]
     assert pids[:2] == pids[2:4]
     assert len({*pids}) == 5
-    wait_until(lambda: sum(map(is_running, {*pids})) == 4)
+    wait_until(lambda: [*map(is_running, pids[2:])] == [False, True, True, True, True])
 
 
-def test_an_edit_that_changes_what_libraries_would_do_is_honoured(warm, site):
-    site.install("lib", "MODE = os.environ.get('MODE')")
+def test_the_line_that_costs_the_warm_start_is_named_once(warm, outcome):
+    code = "import random\nrandom.seed(0)\nimport peft"
+    first, second = (outcome(code, ["--keep-warm", 120])[1] for _ in range(2))
+    assert ("imports peft for itself, since line 4 of " in first, second) == (True, "")
+    assert outcome(code)[1] == ""
+
+
+def test_verbose_says_what_is_preloaded_and_what_is_not(warm, site, outcome):
+    site.install("other")
+    first, second = (outcome("import other, peft", ["-v", "--keep-warm", 120])[1] for _ in range(2))
+    assert re.search(
+        r"(?s)peft was preloaded, which took [\d.]+ s.*imports other \([\d.]+ s\)", first
+    )
+    assert "peft is still preloaded" in second
+
+
+def test_a_verdict_on_a_library_holds_only_with_the_variables_that_it_read(warm, site, outcome):
+    site.install("other", "import time\nif os.getenv('PATCH'): time.sleep = abs")
+    code = "import other, peft\nprint(look('peft')[0])"
+    assert warm(code) == [True]
+    assert outcome(code, ["--keep-warm", 120], env={"PATCH": "1"})[0] == [False]
+
+
+@pytest.mark.parametrize("setting", ["I/O priority", "memory policy", "seccomp"])
+def test_a_command_gets_its_own_settings_of_the_kernels(warm, job, setting):
+    def template(*values):
+        confine = [sys.executable, PROGRAMS / "template/confine.py", setting, *values]
+        done = run(*confine, COMMAND, "run", "--keep-warm", 120, job(WHO), status=None)
+        return done.stdout.split() if done.returncode != 77 else pytest.skip(done.stderr)
+
+    (first, again), (other, _) = template(1), template(2)
+    assert first == again != other  # A shell's commands share one, as a container's do.
+
+
+def test_an_edit_that_changes_what_libraries_would_do_is_honoured(warm, site, outcome):
+    site.install("peft", "MODE = os.environ.get('MODE')")
     site.install("setter", "os.environ['MODE'] = 'by setter'")
-    show = "import lib\nprint([lib.MODE])"
+    show = "import peft\nprint([peft.MODE])"
     assert warm(show) == [[None]]
     assert warm("os.environ['MODE'] = 'by script'\n" + show) == [["by script"]]
-    assert warm("import setter\n" + show) == [["by setter"]]
+    assert outcome("import setter\n" + show, ["--keep-warm", 120])[0] == [["by setter"]]
     assert warm(show) == [[None]]
 
 
@@ -142,8 +175,8 @@ def test_one_that_is_dead_or_stuck_means_a_cold_start(warm, number):
 
 def test_one_whose_library_was_upgraded_ends(warm, site):
     (first,) = warm()
-    site.install("lib", "VERSION = 2")
-    assert warm("import lib\nprint(look('lib', 'VERSION'))") == [(True, 2)]
+    site.install("peft", "VERSION = 2")
+    assert warm("import peft\nprint(look('peft', 'VERSION'))") == [(True, 2)]
     wait_until(lambda: not is_running(first))
 
 
@@ -208,7 +241,7 @@ def test_another_user_is_not_served(warm):
 def test_its_workers_end_with_a_killed_caller_and_it_serves_on(warm, job, tmp_path):
     (first,) = warm()
     code = f"""
-        import lib, pathlib, subprocess, time
+        import peft, pathlib, subprocess, time
         from support.workers import announce
         child = subprocess.Popen(["setsid", "sleep", "1000"])
         announce(pathlib.Path({str(tmp_path / "pids")!r}), template_pid(), os.getpid(), child.pid)

@@ -8,44 +8,20 @@ import pytest
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks
 from support.libraries import template_pid
-from support.running import COMMAND, PROGRAMS, needs, run, without_network
+from support.running import COMMAND, PROGRAMS, ROOT, needs, run, without_network
 
-pytestmark = [pytest.mark.slow, needs("transformers"), needs("lightning"), needs("jax")]
-
-
-def launches(*arguments):
-    program = PROGRAMS / "template/real_libraries.py"
-    env = {"JAX_PLATFORMS": "cpu"}
-    done = run(*without_network(), sys.executable, program, *arguments, env=env, timeout=600)
-    assert "pjrt-bridge" not in done.stderr
-    return json.loads(done.stdout)
-
-
-def test_they_are_learned_once_and_give_what_fresh_workers_get():
-    forked, (fresh,) = launches("fork", 3), launches("fresh", 1)
-    assert [[worker["preloaded"] for worker in launch] for launch in forked] == [
-        [False] * 2,
-        [True] * 2,
-        [True] * 2,
-    ]
-    assert len({worker["template"] for launch in forked for worker in launch}) == 1
-    assert [worker["facts"] for worker in forked[-1]] == [worker["facts"] for worker in fresh]
-    assert [worker["facts"]["ranks"] for worker in forked[-1]] == [[0, 0], [1, 1]]
-    drawn = [number for launch in forked for worker in launch for number in worker["unseeded"]]
-    assert len({*drawn}) == len(drawn) == 24
+pytestmark = [pytest.mark.slow, needs("transformers")]
 
 
 @needs("datasets")
 def test_libraries_for_data_are_preloaded_at_once_and_give_what_fresh_workers_get():
     def workers(*flags):
         program = PROGRAMS / "template/data_libraries.py"
-        # Not the one thread that the template imports with.
         done = run(COMMAND, "run", "-n", 2, *flags, program, env={"OMP_NUM_THREADS": "3"})
-        assert "pjrt-bridge" not in done.stderr
+        assert ("sklearn.linear_model was preloaded" in done.stderr) == ("-v" in flags)
         return [json.loads(line) for line in done.stdout.splitlines()]
 
-    forked, fresh = workers(), workers("--preload", "none")
-    assert [worker["preloaded"] for worker in forked + fresh] == [True, True, False, False]
+    forked, fresh = workers("-v"), workers("--preload", "none")
     assert [worker["facts"] for worker in forked] == [worker["facts"] for worker in fresh]
     assert len({number for worker in forked for number in worker["unseeded"]}) == 8
 
@@ -60,12 +36,14 @@ def test_multiprocess_starts_from_each_launchs_directory(tmp_path, monkeypatch):
     assert pb.spawn(work, preload="multiprocess", timeout=120) == [(template, str(tmp_path))]
 
 
-@pytest.mark.parametrize("module", sorted(_frameworks.PASSING_GENERATORS))
-def test_a_module_that_is_said_to_keep_no_generator_keeps_none(module):
-    count = "print(sum(issubclass(type(x), numpy.random.BitGenerator) for x in gc.get_objects()))"
-    code = f"import gc, numpy.random; {count}; import {module}; gc.collect(); {count}"
-    before, after = run(sys.executable, "-c", code).stdout.split()
-    assert before == after != "0"
+@needs("wandb")
+def test_the_usual_tools_around_transformers_cost_no_warm_start():
+    script = ROOT / "benchmarks/first_step/with_untidy.py"
+    env = {"PYTHONPATH": str(ROOT / "benchmarks"), "HF_HUB_OFFLINE": "1"}
+    said = run(
+        *without_network(), COMMAND, "run", "-v", "-n", 1, script, "worker", 0, env=env
+    ).stderr
+    assert "transformers:Trainer was preloaded" in said and "for itself" not in said
 
 
 def test_each_companion_exists():

@@ -30,10 +30,21 @@ def test_what_no_preload_read_reaches_workers_of_the_same_template(site, tmp_pat
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     here, loaded = str(tmp_path), os.environ.get("LD_PRELOAD")
-    assert see(env={"NEW": "1"}, nprocs=3) == (first, here, here, "1", "by lib", loaded)
+    assert see(env={"NEW": "1"}) == (first, here, here, "1", "by lib", loaded)
     assert see() == see(env={"WRITTEN": "by lib"}) == (first, here, here, None, "by lib", loaded)
     assert see(env={"WRITTEN": "by me"})[4] == "by me"
-    assert not psutil.pid_exists(first)
+    assert see()[0] == first
+
+
+def test_fresh_workers_and_other_jobs_discard_nothing_but_the_oldest_of_many(site):
+    for name in "abcd":
+        site.install(name)
+    first = template(preload="a")
+    template(preload=False), template(preload="b"), template(preload="c")
+    assert template(preload="a") == first
+    second = template(preload="b")
+    template(preload="c"), template(preload="d")
+    assert (is_running(first), is_running(second)) == (False, True)
 
 
 def test_a_change_of_gpu_keeps_the_template_unless_a_preload_read_the_mask(host, site):
@@ -127,18 +138,18 @@ def test_edits_upgrades_settings_files_and_new_packages_are_seen(site, tmp_path)
 
 
 def test_a_module_of_the_users_that_comes_to_hide_a_library_is_seen(site, tmp_path, monkeypatch):
-    site.install("lib", "VALUE = 'installed'")
+    site.install("peft", "VALUE = 'installed'")
     (own := tmp_path / "own").mkdir()
     monkeypatch.syspath_prepend(own)
 
     def work(rank):
-        import lib  # noqa: F401
+        import peft  # noqa: F401
 
-        return look("lib", "VALUE")
+        return look("peft", "VALUE")
 
     assert [pb.spawn(work)[0] for _ in range(2)][1] == (True, "installed")
     for value in ("own", "edited"):
-        write(own / "lib.py", f"import os; PID = os.getpid(); VALUE = {value!r}")
+        write(own / "peft.py", f"import os; PID = os.getpid(); VALUE = {value!r}")
         assert pb.spawn(work) == [(False, value)]
 
 
@@ -185,6 +196,8 @@ def test_the_template_ends_with_a_killed_caller(site, tmp_path, import_seconds):
         if import_seconds == 0:
             caller.stdout.readline()
         family = [pid, *(child.pid for child in psutil.Process(pid).children())]
-        assert len(family) == 1 + bool(import_seconds)  # While it imports, it has a spare.
+        assert len(family) == 1 + bool(
+            import_seconds
+        )  # While it imports, a child watches its caller.
         caller.kill()
         wait_until(lambda: not any(map(is_running, family)))

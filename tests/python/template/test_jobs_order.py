@@ -1,0 +1,154 @@
+"""Whatever a job does before an import comes before it, as under plain Python, warm or cold."""
+
+import pytest
+
+import pjrt_bridge as pb
+from support.running import write
+
+# Stands for a library on our list that can tell nearly everything.
+SENSITIVE = """
+import logging, random, sys, warnings
+from time import sleep
+SEEN = [os.environ.get("MODE"), sleep.__name__]
+random.getrandbits(24)
+log = logging.getLogger("peft")
+log.info("before its handler")
+log.addHandler(logging.StreamHandler())
+log.setLevel("INFO")
+log.info("after it")
+warnings.warn("an old API")
+warnings.filterwarnings("ignore", "by peft")
+os.environ.setdefault("PEFT_DEFAULT", "1")
+try:
+    from optional import NAME
+except ImportError:
+    NAME = None
+print(repr("imported"))
+"""
+LAST_LINES = """
+import peft
+import logging, random, warnings
+random.seed(1) if "SEEDED" not in globals() else None
+peft.log.warning("in use"), warnings.warn("by peft")
+print([peft.SEEN, peft.NAME, peft.log.level, os.getenv("PEFT_DEFAULT"), random.random()])
+print(look("peft")[0])
+"""
+UNKNOWN = {
+    "idle": "import json, sys, logging; logging.getLogger('idle'); sys.meta_path.append(type('F', (), dict(find_spec=lambda *_: None))())",
+    "looker": "import sys, importlib.util; print(['PEFT_DEFAULT' in os.environ, bool(importlib.util.find_spec('peft'))])",
+    "user": "import peft",
+    "seeder": "import random; random.seed(3)",
+    "refuser": "import sys; assert 'peft' not in sys.modules",
+    "hooker": "import sys; sys.meta_path.insert(0, type('F', (), dict(find_spec=lambda *_: None))())",
+    "patcher": "import time; time.sleep = abs",
+    "setter": "os.environ['MODE'] = 'by a library'",
+    "blocker": "import sys; sys.path.insert(0, os.path.dirname(__file__) + '/../vendored')",
+    "mover": "os.chdir('/usr')",
+}  # fmt: skip
+WARM = [
+    "",
+    "import logging\nlogging.basicConfig(level='INFO', format='%(name)s: %(message)s')",
+    "import logging\nlog = logging.getLogger('peft')\nlog.setLevel('ERROR')\nlog.propagate = False",
+    "import warnings\nwarnings.filterwarnings('ignore', 'an old')\nwarnings.filterwarnings('always', 'by')",
+    "print(['PEFT_DEFAULT' in os.environ, 'peft' in sys.modules])",
+    "os.environ['MODE'] = 'plain'",
+    "from os import environ\nenviron.update(MODE='a', PEFT_DEFAULT='b')\nenviron.setdefault('MODE', 'c')",
+    "ROOT = os.path.dirname(__file__)\nos.environ['MODE'] = f'{ROOT}/cache'",
+    "class Config:\n    os.environ['MODE'] = 'in a class'",
+    "def set_up():\n    os.environ['MODE'] = 'in a function'\nset_up()",
+    "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('-x', default='1')\nos.environ['OTHER'] = parser.parse_args().x",
+    "sys.path.insert(0, os.path.dirname(os.path.dirname(__file__)))",
+    "try:\n    import absent\nexcept ImportError:\n    absent = None",
+    "import idle", "import looker", "import user", "import seeder\nSEEDED = True",
+]  # fmt: skip
+COLD = [
+    "os.environ['MODE'] = str(len(sys.argv))",
+    "if len(sys.argv) == 1:\n    os.environ['MODE'] = 'on a condition'",
+    "for name in ['MODE']:\n    os.environ[name] = 'in a loop'",
+    "import random\nSEEDED = random.seed(0)",
+    "sys.stderr = sys.stdout = open(os.devnull, 'w')\nsys.stdout = sys.__stdout__",
+    "sys.path.insert(0, os.path.dirname(__file__) + '/../vendored')",
+    "import refuser", "import hooker", "import patcher", "import setter", "import blocker",
+    "import mover", "import user\nos.environ['MODE'] = 'too late'",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("first", WARM + COLD)
+def test_first_lines(site, outcome, tmp_path, first):
+    site.install("peft", SENSITIVE)
+    write(tmp_path / "vendored/optional.py", "NAME = 'vendored'")
+    for name, code in UNKNOWN.items():
+        site.install(name, code)
+    (*expected, _), said = outcome(first + LAST_LINES, None)
+    assert outcome(first + LAST_LINES) == ([*expected, first in WARM], said)
+
+
+@pytest.mark.parametrize(
+    ("setting", "line"),
+    [
+        ("PYTHONOPTIMIZE", "print(__debug__)"),
+        ("PYTHONHASHSEED", "print(sys.flags.hash_randomization)"),
+        ("TZ", "import time; print(time.timezone)"),
+    ],
+)
+def test_a_script_cannot_configure_the_interpreter_that_runs_it(site, outcome, setting, line):
+    site.install("peft")
+    code = f"os.environ[{setting!r}] = {'JST-9' if setting == 'TZ' else '1'!r}\nimport peft\n{line}"
+    assert outcome(code) == outcome(code, None)
+
+
+def test_a_start_up_hook_runs_in_each_worker(site, outcome):
+    site.install("peft")
+    site.install("sitecustomize", "RANK = os.getenv('RANK')")
+    printed, said = outcome("import peft\nprint(look('sitecustomize', 'RANK'))", ["-v", "-n", 2])
+    assert (sorted(printed), "start-up hook" in said) == ([(False, "0"), (False, "1")], True)
+
+
+@pytest.fixture
+def lazy_torch(site):
+    site.install("torch/__init__", "default_generator = __import__('random').Random()")
+    site.install(
+        "torch/_dynamo", "MODE = os.getenv('MODE'); os.environ.setdefault('CACHE', 'usual')"
+    )
+    site.install("setter", "def act(name='MODE'): os.environ[name] = 'set'")
+    site.install("plain_setter", "def act(): os.environ['MODE'] = 'set'")
+
+
+@pytest.mark.parametrize(
+    ("line", "is_preloaded"),
+    [
+        ("os.environ['OTHER'] = os.getenv('MODE', '')", True),
+        ("os.environ['MODE'] = 'set'", False),
+        ("os.environ.setdefault('CACHE', 'mine')", False),
+        ("os.environ['mode'.upper()] = 'set'", False),
+        ("import setter; setter.act('MODE')", False),
+        ("import plain_setter; plain_setter.act()", False),
+    ],
+)
+def test_a_lazy_module_is_held_only_if_no_later_line_could_tell(
+    lazy_torch, outcome, line, is_preloaded
+):
+    code = f"""
+        import torch
+        abs(0)
+        {line}
+        print(["torch._dynamo" in sys.modules, hasattr(torch, "_dynamo"), os.getenv("CACHE")])
+        import torch._dynamo
+        print([torch._dynamo.MODE, os.getenv("CACHE")])
+        print([look("torch")[0], look("torch._dynamo")[0]])
+    """
+    assert outcome(code)[0] == [*outcome(code, None)[0][:2], [True, is_preloaded]]
+
+
+def test_a_change_that_no_source_shows_is_an_error_and_never_a_stale_value(lazy_torch, outcome):
+    code = "import torch, setter\nsetter.act()\nimport torch._dynamo"
+    assert "The job has changed MODE" in outcome(code, status=1)[1]
+
+
+def test_a_library_that_is_named_is_taken_as_it_is_with_a_warning(site, caplog):
+    site.install("lib", "MODE = os.environ.get('MODE_OF_LIB')")
+    for _ in range(2):
+        pb.spawn(lambda rank: __import__("os").environ.update(MODE_OF_LIB="fast"), preload="lib")
+    assert ["may change MODE_OF_LIB, but lib is named" in each for each in caplog.messages] == [
+        True
+    ]
