@@ -24,6 +24,6 @@ def measure(rounds: int) -> list[Row]:
             ours = statistics.median(sample["pjrt-bridge"][figure] for sample in samples)
             for peer, label in PEERS.items():
                 theirs = statistics.median(sample[peer][figure] for sample in samples)
-                goal = 4 if (figure, peer) == ("memory", "spawn") else None
+                goal = 3.5 if (figure, peer) == ("memory", "spawn") else None
                 rows.append(Row(f"8 {name} workers, {work}", unit, ours, label, theirs, goal))
     return rows

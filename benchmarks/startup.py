@@ -16,7 +16,7 @@ from pathlib import Path
 
 from measuring import COMMAND, HERE, Row, output_of
 
-SCRIPTS = ("torch", "lightning", "transformers")
+SCRIPTS = ("torch", "lightning", "transformers", "untidy")
 WORKERS = min(len(os.sched_getaffinity(0)), 8)
 LATER_LAUNCHES = 5
 LATER_SPAWN, KEPT_WARM = "a later `spawn`", "`run --keep-warm`, edited"
@@ -89,9 +89,9 @@ def measure(rounds: int, scripts: Iterable[str] = SCRIPTS) -> list[Row]:
     for name in scripts:
         took = medians(rounds, script_of(name), LAUNCHERS)
         for work, ours, figure, peer, goal in (
-            (LATER_SPAWN, "spawn", "later", "mp.spawn", 20),
+            (LATER_SPAWN, "spawn", "later", "mp.spawn", 6 if name == "untidy" else 20),
             (LATER_SPAWN, "spawn", "later", "forkserver", None),
-            (KEPT_WARM, "run", "later", "torchrun", 15),
+            (KEPT_WARM, "run", "later", "torchrun", 6 if name == "untidy" else 15),
             ("the first `spawn`", "spawn", "first", "mp.spawn", None),
             ("the first `spawn`", "spawn", "first", "forkserver", None),
             ("the first `run`", "run", "first", "torchrun", None),

@@ -1,4 +1,4 @@
-"""What the three scripts share: their command line, and the report of their first step.
+"""What the scripts share: their command line, and the report of their first step.
 
 Usage: SCRIPT (pjrt-bridge | spawn | forkserver) WORKERS LAUNCHES, or SCRIPT worker START_TIME
 Rank 0 prints a line of JSON for each launch.
