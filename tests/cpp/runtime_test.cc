@@ -1,5 +1,8 @@
 #include <sys/wait.h>
 
+#include <filesystem>
+#include <fstream>
+
 #include "testing.h"
 
 namespace pjrt_bridge {
@@ -73,9 +76,21 @@ BOOST_AUTO_TEST_CASE(AFunctionThatThePluginLacksIsUnimplemented) {
                    "PJRT_Client_Compile"));
 }
 
+int RunnableThreads() {
+  int count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string status;
+    std::getline(std::ifstream(task.path() / "stat"), status);
+    count += status.find(") S ") == std::string::npos;
+  }
+  return count;
+}
+
 BOOST_AUTO_TEST_CASE(AForkedChildIsRefusedAndStillCounts) {
   auto client = Must(Initialize(Cpu(CPU_PLUGIN, "1")));
   std::optional buffer = Must(client->Put(kValues, sizeof kValues, kVector, client->devices()[0]));
+  // The plugin's threads allocate as they start, and ASan's locks do not survive a fork.
+  for (int tries = 0; tries < 1000 && RunnableThreads() > 1; ++tries) usleep(10'000);
   pid_t child = fork();
   if (child == 0) {
     alarm(60);
