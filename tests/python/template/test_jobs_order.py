@@ -43,6 +43,8 @@ UNKNOWN = {
     "patcher": "import time; time.sleep = abs",
     "setter": "os.environ['MODE'] = 'by a library'",
     "blocker": "import sys; sys.path.insert(0, os.path.dirname(__file__) + '/../vendored')",
+    "ranked": "os.environ.update(MODE='x') if 'LOCAL_RANK' in os.environ else None",
+    "builder": "import builtins; builtins.EXTRA = 1",
     "mover": "os.chdir('/usr')",
 }  # fmt: skip
 WARM = [
@@ -59,6 +61,10 @@ WARM = [
     "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('-x', default='1')\nos.environ['OTHER'] = parser.parse_args().x",
     "sys.path.insert(0, os.path.dirname(os.path.dirname(__file__)))",
     "try:\n    import absent\nexcept ImportError:\n    absent = None",
+    "try:\n    import absent\n    os.environ['OTHER'] = 'never'\nexcept ImportError:\n    pass",
+    "import argparse\ndef parse():\n    return argparse.ArgumentParser().parse_args()\nargs = parse()",
+    "import warnings\nwith warnings.catch_warnings():\n    warnings.simplefilter('ignore')\n    import peft",
+    "import logging.config\nlogging.config.dictConfig({'version': 1})",
     "import idle", "import looker", "import user", "import seeder\nSEEDED = True",
 ]  # fmt: skip
 COLD = [
@@ -68,6 +74,12 @@ COLD = [
     "import random\nSEEDED = random.seed(0)",
     "sys.stderr = sys.stdout = open(os.devnull, 'w')\nsys.stdout = sys.__stdout__",
     "sys.path.insert(0, os.path.dirname(__file__) + '/../vendored')",
+    "try:\n    import absent\n    os.environ['MODE'] = 'never'\nexcept ImportError:\n    pass",
+    "os.environ['MODE'] = os.path.expandvars('$HOME')",
+    "MODE = 'default'\nfrom mine import *\nos.environ['MODE'] = MODE",
+    "from mine import set_up\n@set_up\ndef f(): pass",
+    "import mine\ndef f(x=mine.set_up(1)): pass",
+    "import ranked", "import builder",
     "import refuser", "import hooker", "import patcher", "import setter", "import blocker",
     "import mover", "import user\nos.environ['MODE'] = 'too late'",
 ]  # fmt: skip
@@ -77,9 +89,13 @@ COLD = [
 def test_first_lines(site, outcome, tmp_path, first):
     site.install("peft", SENSITIVE)
     write(tmp_path / "vendored/optional.py", "NAME = 'vendored'")
+    write(
+        tmp_path / "own/mine.py",
+        "import os\nMODE = 'mine'\ndef set_up(f): os.environ['MODE'] = 'x'",
+    )
     for name, code in UNKNOWN.items():
         site.install(name, code)
-    (*expected, _), said = outcome(first + LAST_LINES, None)
+    (*expected, _), said = outcome(first + LAST_LINES, None, env={"LOCAL_RANK": "0"})
     assert outcome(first + LAST_LINES) == ([*expected, first in WARM], said)
 
 
@@ -122,6 +138,7 @@ def lazy_torch(site):
         ("os.environ.setdefault('CACHE', 'mine')", False),
         ("os.environ['mode'.upper()] = 'set'", False),
         ("import setter; setter.act('MODE')", False),
+        ("import unittest.mock; unittest.mock.patch.dict(os.environ, clear=True).start()", False),
         ("import plain_setter; plain_setter.act()", False),
     ],
 )
@@ -152,3 +169,33 @@ def test_a_library_that_is_named_is_taken_as_it_is_with_a_warning(site, caplog):
     assert ["may change MODE_OF_LIB, but lib is named" in each for each in caplog.messages] == [
         True
     ]
+
+
+def test_a_default_gives_way_to_what_an_earlier_library_set(site, outcome):
+    site.install("sklearn", "os.environ.setdefault('MODE', 'by sklearn')")
+    site.install("peft", "MODE = os.getenv('MODE')")
+    code = "import sklearn\nos.environ.setdefault('MODE', 'mine')\nimport peft\nprint(look('peft', 'MODE'))"
+    assert outcome(code) == ([(True, "by sklearn")], "")
+
+
+def test_an_editable_install_is_read_as_the_jobs_own_code(site, outcome, tmp_path):
+    site.install("peft", "MODE = os.getenv('MODE')")
+    package = write(
+        tmp_path / "elsewhere/mine/__init__.py", "import os\nos.environ['MODE'] = 'mine'"
+    )
+    code = f"""
+        import importlib.util, pjrt_bridge as pb
+        spec = importlib.util.spec_from_file_location("mine", {str(package)!r})
+        hook = type("Hook", (), dict(find_spec=lambda _, name, *more: spec if name == "mine" else None))
+        sys.meta_path.append(hook())
+        from pjrt_bridge._launcher.caller.opening import Opening
+        (opening := Opening(sys.path, [])).read_import("mine", [])
+        print([(each.name, each.value) for each in opening.events])
+    """
+    assert outcome(code, None)[0] == [[("MODE", "mine")]]
+
+
+def test_hydras_variables_keep_a_lazy_module_out(lazy_torch, outcome, tmp_path):
+    write(tmp_path / "own/conf/job.yaml", "hydra:\n  job:\n    env_set:\n      MODE: set")
+    code = "import torch\n# hydra.main(config_path='conf')\nprint(look('torch._dynamo')[0])"
+    assert outcome(code)[0] == [False]

@@ -89,9 +89,7 @@ class Attempts:
             self._signals = _signals_for(assignment.job)
             self._sys_path = _absolute_sys_path()
             self._named = preloading.named(assignment)
-            self._forecast = preloading.forecast(
-                assignment, self._named, self._sys_path, self._environment
-            )
+            self._forecast = preloading.forecast(assignment, self._named, self._sys_path)
             self._confinement = confinement.of_this_thread(), confinement.filter_origin()
             self._surroundings = _surroundings(self._lent)
             self._tracker = TrackerPipe(self._lent)

@@ -22,7 +22,7 @@ from pjrt_bridge._launcher.wire.forecast import Event, Kind
 _MOST_FILES = 16  # Parsing takes a few milliseconds a file, on every launch.
 # Calls by their full names, in which `()` stands for a call's result. We make the pure ones too.
 _PURE = (
-    r"str|int|os\.getcwd|os\.path\.\w+"
+    r"str|int|os\.getcwd|os\.path\.(?!expandvars)\w+"
     r"|pathlib\.Path(\(\)|\[\]|\.(cwd|home|parents?|resolve|absolute|expanduser|with_\w+|joinpath))*"
 )
 _ORDINARY = re.compile(
@@ -31,7 +31,8 @@ _ORDINARY = re.compile(
     r"|logging\.(basicConfig|captureWarnings|disable|debug|info|warning|error|\w*Handler|Formatter)"
     r"|(logging\.(getLogger|root|\w*Handler)|loguru\.logger|os\.(getenv|environ\.get|cpu_count))\b.*"
     r"|(argparse|typing|dataclasses|collections|enum|functools|re|math|datetime|str)\..*"
-    r"|pathlib\.Path.*\.(exists|is_dir|is_file|mkdir)|pytest\.mark\..*"
+    r"|logging\.config\.(dict|file)Config|warnings\.catch_warnings|contextlib\.suppress"
+    r"|os\.path\..*|pathlib\.Path.*\.(exists|is_dir|is_file|mkdir)|pytest\.mark\..*"
     r"|\w+(\.utils)?\.logging\.(set_verbosity\w*|get_logger)"
 )
 _TOOLS = {"os": os, "os.path": os.path, "pathlib": pathlib, "pathlib.Path": pathlib.Path}
@@ -55,6 +56,12 @@ class _Scope:
         self.values.pop(name, None)
         if self.is_sure and (value := _TOOLS.get(full_name, value)) is not None:
             self.values[name] = value
+
+    def forget(self, statement: ast.stmt) -> None:
+        """The names that it assigns to."""
+        for node in ast.walk(statement):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                self.bind(node.id, "?")
 
     def full_name(self, node: ast.AST) -> str:
         match node:
@@ -92,16 +99,13 @@ class _Scope:
 
 
 class Opening:
-    def __init__(
-        self, sys_path: list[str], environment: dict[str, str], shunned: list[str]
-    ) -> None:
+    def __init__(self, sys_path: list[str], shunned: list[str]) -> None:
         """`shunned` are packages that only a worker may import."""
         self.events: list[Event] = []
         self.ending = ""
         self.too_late: set[str] = set()
         self.fixed: frozenset[str] = frozenset()  # Variables whose changes the worker now ignores.
         self.finder = own_code.Finder(sys_path)
-        self._environment: dict[str, str | None] = {**environment}
         self._shunned = shunned
         self._place = "the launch"
         self._files_left = _MOST_FILES
@@ -171,20 +175,21 @@ class Opening:
                 case ast.Import(aliases):
                     for alias in aliases:
                         bound = alias.name if alias.asname else imports.package_of(alias.name)
-                        scope.bind(alias.asname or bound, bound)
-                        self.read_import(alias.name, [], scope.is_sure)
+                        self._import(alias.name, {alias.asname or bound: bound}, [], scope)
                 case ast.ImportFrom(module, aliases, level):
                     module = own_code.absolute("." * level + (module or ""), scope.package)
-                    for alias in aliases:
-                        scope.bind(alias.asname or alias.name, f"{module}.{alias.name}")
-                    self.read_import(
-                        module, [a.name for a in aliases if a.name != "*"], scope.is_sure
-                    )
+                    names = {each.asname or each.name: f"{module}.{each.name}" for each in aliases}
+                    if names.pop("*", None):
+                        scope.values.clear()
+                    self._import(module, names, [a.name for a in aliases if a.name != "*"], scope)
                 case ast.Try(body, handlers, others, last):
-                    self._read(body, scope)
+                    self._read(body, replace(scope))
                     for block in (*(handler.body for handler in handlers), others):
                         self._read(block, replace(scope, is_sure=False))
                     self._read(last, scope)
+                case ast.With(items, body):
+                    self._check(scope, *items)
+                    self._read(body, replace(scope))
                 case ast.If(test, body, others) if ast.unparse(test) == "__name__ == '__main__'":
                     self._read(body if scope.is_main else others, scope)
                 case ast.If(test, _, others) if ast.unparse(test).endswith("TYPE_CHECKING"):
@@ -194,17 +199,35 @@ class Opening:
                     self._read([*body, *others], replace(scope, is_sure=False))
                 case ast.FunctionDef() | ast.ClassDef():
                     self._define(statement, scope)
-                case ast.Expr(ast.Call(ast.Name(name)) as call) if name in scope.functions:
+                case ast.Expr(ast.Call(ast.Name(name)) as call) | ast.Assign(
+                    [ast.Name()], ast.Call(ast.Name(name)) as call
+                ) if name in scope.functions:
                     self._check(scope, *call.args, *call.keywords)
                     self._read_call(scope.functions.pop(name), scope)
+                    scope.forget(statement)
                 case ast.Expr(ast.Constant()) | ast.Pass() | ast.Raise() | ast.Global():
                     pass
                 case _ if not self.ending and not self._foresee(statement, scope):
                     self._read_plain(statement, scope)
 
+    def _import(self, module: str, bound: dict[str, str], names: list[str], scope: _Scope) -> None:
+        package = imports.package_of(module)
+        is_known = imports.is_standard(package) or self.finder.is_library(package)
+        for name, full_name in bound.items():
+            scope.bind(name, full_name if is_known or package == imports.OURS else "?")
+        self.read_import(module, names, scope.is_sure)
+        if not is_known and self.finder.is_absent(package):
+            scope.is_sure = False  # The rest of the block does not run.
+
     def _define(self, definition: ast.FunctionDef | ast.ClassDef, scope: _Scope) -> None:
-        if any(scope.names.get(ast.unparse(each)) == "?" for each in definition.decorator_list):
-            self._end()  # The job's own code runs.
+        heading = (
+            each for each in ast.iter_child_nodes(definition) if not isinstance(each, ast.stmt)
+        )
+        calls = [
+            node.func for each in heading for node in ast.walk(each) if isinstance(node, ast.Call)
+        ]
+        for called in (*calls, *definition.decorator_list):
+            self._end() if scope.full_name(called).startswith("?") else self._note(Kind.LINE)
         scope.bind(definition.name, "?")
         if isinstance(definition, ast.ClassDef):
             self._read(
@@ -218,7 +241,12 @@ class Opening:
         for node in ast.walk(function.args):
             if isinstance(node, ast.arg):
                 inner.bind(node.arg, "?")
-        self._read(function.body, inner)
+        *body, last = function.body
+        if isinstance(last, ast.Return):
+            last = ast.copy_location(ast.Expr(last.value or ast.Constant(None)), last)
+        self._read([*body, last], inner)
+        if any(isinstance(node, ast.Global) for node in ast.walk(function)):
+            scope.values.clear()
 
     def _check(self, scope: _Scope, *nodes: ast.AST) -> None:
         self._note(Kind.LINE) if all(map(scope.is_ordinary, nodes)) else self._end()
@@ -233,9 +261,7 @@ class Opening:
             ):
                 scope.bind(name, scope.full_name(value), scope.value_of(value))
             case _:
-                for node in ast.walk(statement):
-                    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-                        scope.bind(node.id, "?")
+                scope.forget(statement)
         return None
 
     def _foresee(self, statement: ast.stmt, scope: _Scope) -> bool:
@@ -259,18 +285,17 @@ class Opening:
             self._note(Kind.PATH, os.path.abspath(directory))
             self.finder.add_directory(os.path.abspath(directory), first=action.endswith("insert"))
             return True
-        if action not in ("os.environ.update", "os.environ.setdefault"):
+        if action not in ("os.environ.update", "os.environ.setdefault", "os.environ.pop"):
             return False
         for key, value in changes:  # type: ignore[assignment]
             name = key.value if isinstance(key, ast.Constant) else key and scope.value_of(key)
             if not (isinstance(name, str) and name.isidentifier() and scope.is_ordinary(value)):
                 return False
-            text = scope.value_of(value) if scope.is_sure else None
-            if action.endswith("setdefault") and name in self._environment:
-                text = self._environment[name]
-            if name not in self.fixed:
-                self._environment[name] = text = (
-                    text if isinstance(text, str) and "\0" not in text else None
-                )
-                self._note(Kind.UNSURE if text is None else Kind.SET, name, text)
+            text = scope.value_of(value) if scope.is_sure and not action.endswith("pop") else None
+            if name in self.fixed:
+                continue
+            if isinstance(text, str) and "\0" not in text:
+                self._note(Kind.DEFAULT if action.endswith("default") else Kind.SET, name, text)
+            else:
+                self._note(Kind.UNSURE, name)
         return True

@@ -2,7 +2,10 @@
 
 import contextlib
 import functools
+import importlib.machinery
+import itertools
 import linecache
+import os
 import re
 import sys
 import types
@@ -14,6 +17,7 @@ from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher import imports
 from pjrt_bridge._launcher.wire.forecast import ANYTHING
 
+_MOST_CONFIGURATIONS = 500
 _IMPORT = (
     rb"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+([\w.]+)[ \t]+)?import[ \t]+(\([^)]*|(?:\\\n|[^#;\n])*)"
 )
@@ -23,9 +27,19 @@ _NAME = rb"""["']([A-Z][A-Z0-9_]+)["'](?!\s+(?:not\s+)?in\b)|[(,]\s*([A-Z][A-Z0-
 # modules are found or what they find.
 _ANYTHING = {
     b"environ": rb"""environ(\[(?!["']\w+["']\])[^=\n]*\]\s*=[^=]|\.(setdefault|pop)\((?!\s*["'])"""
-    rb"""|\.update\((?![^)]*(["'][A-Z]\w+["']|[A-Z]=))|\.clear|\s*\|?=[^=])""",
+    rb"""|\.update\((?![^)]*(["'][A-Z]\w+["']|[A-Z]=))|\.clear|\s*\|?=[^=])|del [\w.]*environ\[\w""",
     b"sys.modules[": rb"sys\.modules\[.*\]\s*=[^=]",
-    **{word: word for word in (b"putenv", b"dotenv", b"meta_path", b"import_hook", b"patch_all")},
+    **{
+        word: word
+        for word in (
+            b"putenv",
+            b"dotenv",
+            b"meta_path",
+            b"import_hook",
+            b"patch_all",
+            b"patch.dict",
+        )
+    },
     **_frameworks.SETTINGS,
 }
 
@@ -68,11 +82,25 @@ class Finder:
         others = self.path.directories
         self._use([directory, *others] if first else [*others, directory])
 
+    def is_absent(self, package: str) -> bool:
+        return not self.path.locate(package) and not self._found_by_hook(package)
+
+    def _found_by_hook(self, package: str) -> bool:
+        """As most editable installs are. It is then on our path too, if that can say where."""
+        hooks = (each for each in sys.meta_path if each is not importlib.machinery.PathFinder)
+        specs = (each.find_spec(package, None) for each in hooks if hasattr(each, "find_spec"))
+        if (spec := next(filter(None, specs), None)) and spec.origin:
+            top = Path(spec.origin)
+            self.add_directory(str(top.parents[top.stem == "__init__"]), first=False)
+        return bool(spec)
+
     def new_files(self, module: str) -> Iterator[tuple[str, str]]:
         """Each that importing it runs, with the package that the file is in."""
         package = imports.package_of(module)
         if package == imports.OURS and not module.startswith(f"{package}.integrations."):
             return
+        if not self.is_absent(package) and not self.path.locate(package):
+            yield package, ""  # It has no source that we could read.
         for index, file in enumerate(self.path.locate(module)):
             if file not in self._visited and (package != imports.OURS or index):
                 self._visited.add(file)
@@ -84,6 +112,13 @@ def _is_read(text: bytes, name: re.Match[bytes]) -> bool:
     if before.endswith(b"environ[") and b"del " not in before:
         return not re.match(rb"\]\s*\+?=[^=]", text[name.end() : name.end() + 20])
     return before.endswith((b"getenv(", b"environ.get("))
+
+
+def _has_hydra_set_variables(text: bytes, directory: Path) -> bool:
+    paths = re.findall(rb"""config_path\s*=\s*["']([^"']+)""", text)
+    files = (file for path in paths for file in (directory / os.fsdecode(path)).rglob("*.yaml"))
+    texts = (source(str(file)) or b"" for file in itertools.islice(files, _MOST_CONFIGURATIONS))
+    return "env_set" in " ".join(sys.argv) or any(re.search(rb"env_set:(?! {})", t) for t in texts)
 
 
 class Skim:
@@ -117,6 +152,8 @@ class Skim:
         for name, start in sorted(found, key=lambda each: each[1]):
             line, counted = line + text.count(b"\n", counted, start), start
             self.may_set.append((name, f"line {line} of {file}"))
+        if b"hydra" in text and _has_hydra_set_variables(text, Path(file).parent):
+            self.may_set.append((ANYTHING, "env_set in Hydra's configuration"))
         for origin, listed in re.findall(_IMPORT, text):
             parent = f"{absolute(origin.decode(), package)}." if origin else ""
             self.read_import(parent.rstrip("."))

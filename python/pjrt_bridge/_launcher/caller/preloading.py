@@ -33,12 +33,11 @@ def forecast(
     assignment: Assignment,
     named: tuple[str, ...] | None,
     sys_path: list[str],
-    environment: dict[str, str],
 ) -> Forecast:
     job = assignment.job
     if named == () or isinstance(job, ProgramJob):
         return Forecast((), {}, frozenset())
-    opening = Opening(sys_path, environment, assignment.plan.unsafe_imports)
+    opening = Opening(sys_path, assignment.plan.unsafe_imports)
     opening.fixed = job.choices
     files = _first_files(job, opening.finder.path)
     for file, package in files:
@@ -64,7 +63,7 @@ def forecast(
     for file, code in {code.co_filename: code for code in (call.codes if call else ())}.items():
         if file not in dict(files) and not opening.finder.path.is_installed(file):
             skim.read(own_code.source_of(code), file)
-    may_set, foreseen = {}, collections.Counter(e.name for e in events if e.kind is Kind.SET)
+    may_set, foreseen = {}, collections.Counter(e.name for e in events if e.value is not None)
     for name, place in skim.may_set:
         foreseen[name] -= 1
         if foreseen[name] < 0:
@@ -80,7 +79,7 @@ def forecast(
 def _as_named(named: tuple[str, ...], events: list[Event]) -> list[Event]:
     """They come at once and in their own order, after the variables that the job sets first."""
     is_import = [event.kind in (Kind.PRELOAD, Kind.IMPORT) for event in events]
-    first = [e for e in events[: [*is_import, True].index(True)] if e.kind is Kind.SET]
+    first = [e for e in events[: [*is_import, True].index(True)] if e.value is not None]
     return first + [
         Event(Kind.PRELOAD, step) for name in named for step in imports.steps_of(name, [])
     ]

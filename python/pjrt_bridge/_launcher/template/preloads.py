@@ -235,6 +235,8 @@ def _preloads(
         if kind is Kind.SET:
             environment[name] = value or ""
             unsure.discard(name)
+        elif kind is Kind.DEFAULT:
+            environment.setdefault(name, value or "")
         elif kind is Kind.UNSURE:
             unsure.add(name)
         elif kind is Kind.PRELOAD:

@@ -101,6 +101,8 @@ def _judge(
                 report(suspect := event.name)
             if event.kind is Kind.SET:
                 os.environ[event.name] = event.value or ""
+            elif event.kind is Kind.DEFAULT:
+                os.environ.setdefault(event.name, event.value or "")
             elif event.kind is Kind.PATH:
                 sys.path.insert(0, event.name)
             elif event.kind is Kind.IMPORT or (event.kind is Kind.PRELOAD and bequest.steps):

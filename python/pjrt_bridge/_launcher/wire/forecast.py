@@ -11,6 +11,7 @@ class Kind(enum.Enum):
     PRELOAD = "imports a library that we vouch for: a module, or `module:name` for a name in one"
     IMPORT = "imports any other library"
     SET = "gives a variable this value"
+    DEFAULT = "gives a variable this value, unless it has one"
     UNSURE = "may give a variable a value that we cannot foresee"
     PATH = "puts a directory on `sys.path`"
     LINE = "does something ordinary, such as setting up logging"
