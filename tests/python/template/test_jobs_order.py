@@ -199,3 +199,10 @@ def test_hydras_variables_keep_a_lazy_module_out(lazy_torch, outcome, tmp_path):
     write(tmp_path / "own/conf/job.yaml", "hydra:\n  job:\n    env_set:\n      MODE: set")
     code = "import torch\n# hydra.main(config_path='conf')\nprint(look('torch._dynamo')[0])"
     assert outcome(code)[0] == [False]
+
+
+def test_a_held_import_that_raises_is_the_jobs_to_catch(site, outcome):
+    site.install("peft", "import warnings; warnings.warn('old', DeprecationWarning)")
+    site.install("idle"), site.install("joblib")
+    code = "print(1)\ntry: import peft\nexcept Warning: print(2)\nimport idle, joblib"
+    assert outcome(code, env={"PYTHONWARNINGS": "error::DeprecationWarning:peft"})[0] == [1, 2]

@@ -269,3 +269,26 @@ def test_the_terminal_breakpoints_and_ctrl_c_are_the_later_commands(warm, job):
         terminal.expect(pexpect.EOF)
         assert terminal.wait() == 130
     assert warm() == [first]
+
+
+def test_a_time_zone_that_one_script_set_does_not_reach_the_next(warm, site):
+    site.install("peft", "import time; time.tzset()")
+    show = "import peft, time\nprint(time.localtime(0).tm_hour)"
+    assert warm(f"os.environ['TZ'] = 'JST-9'\n{show}", env={"TZ": "UTC"}) == [9]
+    assert warm(show, env={"TZ": "UTC"}) == [0]
+
+
+def test_a_verdict_ends_with_its_cause(warm, site, outcome, tmp_path):
+    site.install(
+        "peft",
+        "import sys; assert not os.getenv('BROKEN') or hasattr(sys.modules['__main__'], '__file__'); os.getenv('MODE')",
+    )
+    site.install("other", "os.environ.update(MODE='x') if os.path.exists('.env') else None")
+
+    def is_preloaded(**options):
+        code = "import other, peft\nprint(look('peft')[0])"
+        return outcome(code, ["--keep-warm", 120], cwd=tmp_path, **options)[0][0]
+
+    assert (is_preloaded(env={"BROKEN": "1"}), is_preloaded()) == (False, True)
+    (tmp_path / ".env").touch()
+    assert not is_preloaded()

@@ -210,11 +210,11 @@ class Attempts:
         given = [order.shared_environment, *order.worker_environments]
         environment = dict(self._environment)
         variables.apply_changes(environment, *map(dict.fromkeys, given))
-        varying = {name for changes in given for name in changes if changes[name] is not None}
+        varying = {n: v for changes in reversed(given) for n, v in changes.items() if v is not None}
         # But libraries size their pools of threads as they load, so it has that variable.
         if threads := order.shared_environment.get("OMP_NUM_THREADS"):
             environment["OMP_NUM_THREADS"] = threads
-            varying.remove("OMP_NUM_THREADS")
+            del varying["OMP_NUM_THREADS"]
         recipe = Recipe(
             tuple(cpython.interpreter()),
             native.__file__,

@@ -63,6 +63,8 @@ class _Pool:
                     self._dismiss(oldest)
                 return template
             if isinstance(answer, Unfit) and answer.left_out:
+                if answer.left_out in needs.left_out:  # Leaving it out has not helped.
+                    needs = replace(needs, forecast=needs.forecast._replace(events=()))
                 needs = replace(needs, left_out=(*needs.left_out, answer.left_out))
             else:
                 deaths, last_words = deaths + 1, template.last_words

@@ -10,6 +10,7 @@ from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
 from pjrt_bridge._launcher import imports
 from pjrt_bridge._launcher.system import confinement, libc, proc
 from pjrt_bridge._launcher.template import reads, start_up
+from pjrt_bridge._launcher.wire.forecast import Event
 from pjrt_bridge._launcher.wire.messages import Needs
 from pjrt_bridge._launcher.wire.steps import Step
 
@@ -21,7 +22,7 @@ _UNSEEN_PREFIXES = (
 )
 
 
-def _stamp(file: str, directory: int | None = None) -> object:
+def stamp_of(file: str, directory: int | None = None) -> object:
     """Changes when the file does. A relative path starts from `directory`."""
     try:
         status = os.stat(file, dir_fd=directory)
@@ -50,7 +51,7 @@ class Dependencies:
         self.added_to_path: tuple[list[str], list[str]] = [], []  # At its start, and at its end.
         self._argv, self._directory = needs.argv, _directory(directory)
         self._surroundings: set[str] = set()
-        self._stamps = {directory: _stamp(directory) for directory in self.path.installed}
+        self._stamps = {directory: stamp_of(directory) for directory in self.path.installed}
         self._relative_stamps: dict[str, object] = {}
         self._shadows: dict[str, str] = {}
         self._confinement: object = None
@@ -61,6 +62,12 @@ class Dependencies:
             "", read={n: set() for n in (*_UNSEEN_NAMES, *(read or ()))}, prefixes=prefixes
         )
         self._start.seen = {n: v for n, v in needs.environment.items() if self._start.depends_on(n)}
+        self._set_by_job = self._settings_of(needs)
+
+    def _settings_of(self, needs: Needs) -> list[Event]:
+        """Those of its first lines that libc may keep, as it does the time zone."""
+        events = needs.forecast.events
+        return [each for each in events if each.value and self._start.depends_on(each.name)]
 
     def add(self, step: Step, found: reads.Reads) -> None:
         self.looked_for |= step.looked_for
@@ -71,7 +78,7 @@ class Dependencies:
         for file in files:
             stamps = self._stamps if file.startswith("/") else self._relative_stamps
             if file not in stamps:
-                stamps[file] = _stamp(file)
+                stamps[file] = stamp_of(file)
 
     def add_modules(self, names: Iterable[str]) -> None:
         """Those that it does not hold, but has a verdict on."""
@@ -107,17 +114,19 @@ class Dependencies:
             return "its limits have changed"
         stamps = self._stamps.items()
         return next(
-            (f"{file} has changed" for file, stamp in stamps if _stamp(file) != stamp), None
+            (f"{file} has changed" for file, stamp in stamps if stamp_of(file) != stamp), None
         )
 
     def difference(self, needs: Needs, directory: int) -> str | None:
         """What the imports depended on that is otherwise for this launch."""
         for name in self._start.differing(needs.environment):
             return f"{name} differs"
+        if self._settings_of(needs) != self._set_by_job:
+            return "the job sets other variables of the C library's"
         if DIRECTORY in self._surroundings and _directory(directory) != self._directory:
             return "the working directory differs"
         for file, stamp in self._relative_stamps.items():
-            if _stamp(file, directory) != stamp:
+            if stamp_of(file, directory) != stamp:
                 return f"{file} differs"
         if ARGUMENTS in self._surroundings and needs.argv != self._argv:
             return "the command line differs"

@@ -44,6 +44,7 @@ class Preloads:
         self._is_named = needs.recipe.named is not None
         self.hook = None if self._is_named else start_up.unknown_hook()  # Then workers are fresh.
         self._left_out = needs.left_out
+        self._read = {n: needs.environment.get(n) for each in needs.left_out for n in each.read}
         self._known.add_modules(each.name for each in needs.left_out)
         self._steps: list[Step] = []
         self._opening_count = 0
@@ -62,10 +63,14 @@ class Preloads:
         forecast = needs.forecast
         may_set = {*forecast.may_set}.union(*map(self._set_by, forecast.libraries))
         unsure = (
-            needs.varying | may_set | {e.name for e in forecast.events if e.kind is Kind.UNSURE}
+            {*needs.varying} | may_set | {e.name for e in forecast.events if e.kind is Kind.UNSURE}
         )
         names = [*(event.name for event in forecast.events), *self._companions]
         left_out = [e for e in self._left_out if e.name in names and e.variable in (None, *unsure)]
+        changed = {
+            name for name, value in self._read.items() if needs.environment.get(name) != value
+        }
+        left_out = [each for each in left_out if changed.isdisjoint(each.read)]
         if self.hook:
             reason = f"Python runs the start-up hook {self.hook}, so no worker is a fork"
             return _Plan([], [LeftOut("everything", reason)] * bool(forecast.events), may_set)

@@ -2,9 +2,11 @@
 be as they would be in a fresh worker.
 """
 
+import builtins
 import functools
 import importlib.machinery
 import os
+import re
 import sys
 import time
 import types
@@ -14,22 +16,24 @@ from typing import Any
 from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher import imports, variables
 from pjrt_bridge._launcher.template import reads, step, trials
-from pjrt_bridge._launcher.template.dependencies import Dependencies
+from pjrt_bridge._launcher.template.dependencies import Dependencies, stamp_of
 from pjrt_bridge._launcher.wire.forecast import Event, Kind, LeftOut
 from pjrt_bridge._launcher.wire.messages import Needs
 from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import arrival
-from pjrt_bridge._values import EnvironmentChanges
 
 # A module that sets one of these anew has filled a cache or counted, and has patched nothing.
 _STATE = (type(None), bool, int, float, dict, list, set)
+# They bring standard modules up to date, and the held libraries import them too.
+_BACKPORTS = ("typing_extensions", "exceptiongroup")
+# Each of Hugging Face's libraries gives loggers its own copy of these.
+_SHARED_NAMES = ("warning_advice", "warning_once", "info_once")
 
 
 class Rehearsals:
     def __init__(self, known: Dependencies) -> None:
         self._known = known
-        # By the events, the variables that their libraries read, and the verdict with those.
-        self._past: dict[object, tuple[EnvironmentChanges, LeftOut | dict[str, float]]] = {}
+        self._past: dict[object, tuple[reads.Reads, object, LeftOut | dict[str, float]]] = {}
 
     def verdict(
         self,
@@ -43,9 +47,9 @@ class Rehearsals:
         suspects = [event.name for event in events if event.kind in (Kind.IMPORT, Kind.PATH)]
         if not suspects or not bequest.steps:
             return {}
-        environment, past = launch[0].environment, self._past.get(key := tuple(events))
-        if past and all(environment.get(name) == value for name, value in past[0].items()):
-            return past[1]
+        past = self._past.get(key := tuple(events))
+        if past and _circumstances(past[0], *launch) == past[1]:
+            return past[2]
         self._known.add_modules(event.name for event in events if event.kind is Kind.IMPORT)
         last = max(index for index, event in enumerate(events) if event.kind is Kind.PRELOAD)
         runs = [(events, bequest)]
@@ -60,8 +64,29 @@ class Rehearsals:
                 return LeftOut(name, "it crashed or hung beside the preloaded libraries")
         verdicts = [reports[-2][0] for reports in outcomes]
         verdict = next((each for each in verdicts if isinstance(each, LeftOut)), verdicts[0])
-        self._past[key] = {name: environment.get(name) for name in outcomes[0][-2][1]}, verdict
+        found = outcomes[0][-2][1]
+        if isinstance(verdict, LeftOut):
+            verdict = verdict._replace(read=tuple(found.variables))
+        self._past[key] = found, _circumstances(found, *launch), verdict
         return verdict
+
+
+def _environment(needs: Needs) -> dict[str, str]:
+    """The first worker's, without the means to reach its peers or to take its place in MPI."""
+    counts = {
+        name: value for name, value in needs.varying.items() if re.search("RANK|WORLD_SIZE", name)
+    }
+    return {
+        n: v
+        for n, v in (needs.environment | counts).items()
+        if not re.match("PMI|OMPI_|PALS_|MASTER_", n)
+    }
+
+
+def _circumstances(found: reads.Reads, needs: Needs, directory: int) -> object:
+    """What a verdict holds for."""
+    stamps = [stamp_of(file, directory) for file in sorted(found.files)]
+    return [*map(_environment(needs).get, found.variables)], stamps, os.fstat(directory).st_ino
 
 
 def _play(
@@ -72,13 +97,15 @@ def _play(
     directory: int,
     report: trials.Report,
 ) -> None:
-    """Reports each suspect as it begins, and then the verdict and the variables that were read."""
+    """Reports each suspect as it begins, and then the verdict and what was read."""
     os.fchdir(directory)
-    variables.replace_environment(needs.environment)
+    variables.replace_environment(_environment(needs))
     sys.path[:], sys.argv = needs.sys_path, reads.Arguments(needs.argv)
     with step.watching(step.Gate("", known, may_run_own_code=True), watch := reads.Watch()):
         verdict = _judge(events, bequest, report)
-    report((verdict, [name for name, readers in watch.reads.variables.items() if any(readers)]))
+    found = watch.reads
+    found.variables = {name: readers for name, readers in found.variables.items() if any(readers)}
+    report((verdict, found))
 
 
 def _judge(
@@ -93,7 +120,8 @@ def _judge(
     linked = {id(link.after) for each in bequest.steps for link in each.links}
     bindings = [*_bindings(modules)]
     surroundings, seconds = _surroundings(), dict[str, float]()
-    suspect, changed_by = "", dict[str, str]()  # By variable, the library that changed it.
+    suspect = next(each.name for each in events if each.kind in (Kind.IMPORT, Kind.PATH))
+    changed_by = dict[str, str]()  # By variable, the library that changed it.
     try:
         for event in events:
             before, started = dict(os.environ), time.monotonic()
@@ -148,7 +176,11 @@ def _bindings(modules: dict[str, Any]) -> Iterator[tuple[str, Any, dict[str, obj
 def _surroundings() -> dict[str, object]:
     """By what it means if that changes. A finder that comes last never sees a held module."""
     finders = sys.meta_path[: sys.meta_path.index(importlib.machinery.PathFinder)]
-    return {"hooks imports": (finders, [*sys.path_hooks]), "changes directory": os.stat(".")[1:3]}
+    return {
+        "hooks imports": (finders, [*sys.path_hooks]),
+        "changes directory": os.stat(".")[1:3],
+        "adds to the built-in names": {name for name in vars(builtins) if not name.startswith("_")},
+    }
 
 
 def _harm(
@@ -162,5 +194,7 @@ def _harm(
                 and id(now) not in linked
                 and not (type(now) is str and now == value)
             ):
+                if key in _SHARED_NAMES or getattr(now, "__module__", "") in _BACKPORTS:
+                    continue
                 return f"patches {owner}.{key}"
     return next((what for what, now in _surroundings().items() if now != before[what]), None)

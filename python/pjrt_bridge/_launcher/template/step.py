@@ -85,7 +85,7 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
         reason = f"it reads {variable}, which the launch or the job sets later"
         raise UnsafeError(LeftOut(name, reason, variable))
     if hazard := f"it raised {failure!r}" if failure else net.finish(step, found.started_a_process):
-        raise UnsafeError(LeftOut(name, f"in the template, {hazard}"))
+        raise UnsafeError(LeftOut(name, f"in the template, {hazard}", read=tuple(step.read)))
     gc.freeze()
     return step, found
 

@@ -38,3 +38,4 @@ class LeftOut(NamedTuple):
     name: str
     reason: str
     variable: str | None = None  # If any, it holds only for launches that may change that one.
+    read: tuple[str, ...] = ()  # It holds only while these variables have their present values.

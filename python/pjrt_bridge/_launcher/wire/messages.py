@@ -89,7 +89,7 @@ class Needs:
     recipe: Recipe
     forecast: Forecast
     environment: dict[str, str]  # For the imports.
-    varying: set[str]  # The variables that each worker gets only after the fork.
+    varying: dict[str, str]  # The variables that workers get after the fork, with the first one's.
     sys_path: list[str]
     argv: list[str]
     idle_seconds: float  # How long to wait for another launch after this one.
