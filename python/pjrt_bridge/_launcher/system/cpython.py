@@ -1,5 +1,6 @@
 """The interpreter's private names. Those of multiprocessing are in `sharing` and `family`."""
 
+import _imp
 import atexit
 import contextlib
 import ctypes
@@ -12,6 +13,7 @@ import sys
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 # By each `weakref.finalize` that has yet to run, an object with its `func`.
@@ -60,3 +62,13 @@ def note_start() -> None:
     multiprocessing.current_process().authkey = os.urandom(32)
     with contextlib.suppress(OSError):
         multiprocessing.process.ORIGINAL_DIR = os.getcwd()  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def no_finder_running() -> Iterator[None]:
+    """Python holds this lock whenever it asks a finder for a module."""
+    _imp.acquire_lock()
+    try:
+        yield
+    finally:
+        _imp.release_lock()

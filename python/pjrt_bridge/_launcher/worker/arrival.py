@@ -14,11 +14,13 @@ import sys
 import threading
 import types
 import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import FailedPreconditionError
 from pjrt_bridge._launcher import imports, variables
+from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.wire.steps import ABSENT, Bequest, LoggerState, Step
 
 _SET_BY_IMPORT = {"__spec__", "__loader__", "__package__", "__cached__", "__file__"}
@@ -35,6 +37,7 @@ class Arrival:
         self._bequest, self._steps, self._arrived = bequest, bequest.steps, 0
         self._owners = {imports.package_of(step.name) for step in self._steps}
         self._shown: set[tuple[int, str]] = set()  # Packages that came ahead of their steps.
+        self._claimed: set[str] = set()  # Modules that a thread is about to put in place itself.
         self._lock = threading.RLock()
 
     def begin(self) -> None:
@@ -53,19 +56,28 @@ class Arrival:
         )
 
     def find_spec(self, name: str, path: object, target: object = None) -> Any:
-        if (module := self.hidden(name)) is None or name in sys.modules:
+        is_import = imports.is_being_imported() and target is None
+        holder = next((step for step in self._steps if name in step.modules), None)
+        module = holder and holder.modules[name]
+        # Another thread may have brought it since this one looked. Python would then run it again.
+        has_just_come = is_import and holder and sys.modules.get(name) is module
+        if not has_just_come and (self.hidden(name) is None or name in sys.modules):
             lessons, package = self._bequest.lessons, imports.package_of(name)
             is_lazy = package in _frameworks.VOUCHED and package != name
             is_held = is_lazy and any(package in step.modules for step in self._steps)
-            if lessons and is_held and os.getpid() == self._pid and imports.is_being_imported():
+            if lessons and is_held and is_import and os.getpid() == self._pid:
                 lessons.note(name)
             return None
+        if is_import:
+            self._claimed.add(name)
+            sys.modules.pop(name, None)
         own = getattr(module, "__dict__", {}).get("__spec__")
         spec = copy.copy(own) if own else importlib.machinery.ModuleSpec(name, None)
         spec.name, spec.loader = name, _Loader(self, name, module, own)
         return spec
 
     def bring(self, name: str) -> None:
+        self._claimed.discard(name)
         count = next(n + 1 for n, step in enumerate(self._steps) if name in step.modules)
         if (package := imports.package_of(name)) in self._owners:
             return self.reveal(count)
@@ -75,6 +87,12 @@ class Arrival:
                     self._check(self._steps[index], package)
                     self._show(index, package)
                     self._shown.add((index, package))
+                    own = (
+                        f
+                        for f in self._steps[index].filters
+                        if imports.package_of(f[0][2].__module__) == package
+                    )
+                    _add_filters(own)
         return None
 
     def reveal(self, count: int) -> None:
@@ -133,7 +151,11 @@ class Arrival:
 
         is_whole = not package and not self._shown
         modules = step.modules if is_whole else {n: m for n, m in step.modules.items() if is_due(n)}
-        sys.modules.update(modules)
+        with cpython.no_finder_running():
+            claimed = self._claimed & modules.keys()
+            sys.modules.update(
+                {n: m for n, m in modules.items() if n not in claimed} if claimed else modules
+            )
         for link in step.links:
             if is_due(link.package) and link.namespace.get(link.name, ABSENT) is link.before:
                 link.namespace[link.name] = link.after
@@ -199,7 +221,11 @@ def _repeat(step: Step) -> None:
             )
         else:
             _log(said, logging.getLogger(said.name))
-    for (action, message, category, module, line), append in step.filters:
+    _add_filters(step.filters)
+
+
+def _add_filters(filters: Iterable[tuple[Any, bool]]) -> None:
+    for (action, message, category, module, line), append in filters:
         message, module = (getattr(each, "pattern", each) or "" for each in (message, module))
         warnings.filterwarnings(action, message, category, module, line, append)
 
