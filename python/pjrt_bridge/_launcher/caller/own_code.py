@@ -27,7 +27,8 @@ _NAME = rb"""["']([A-Z][A-Z0-9_]+)["'](?!\s+(?:not\s+)?in\b)|[(,]\s*([A-Z][A-Z0-
 # modules are found or what they find.
 _ANYTHING = {
     b"environ": rb"""environ(\[(?!["']\w+["']\])[^=\n]*\]\s*=[^=]|\.(setdefault|pop)\((?!\s*["'])"""
-    rb"""|\.update\((?![^)]*(["'][A-Z]\w+["']|[A-Z]=))|\.clear|\s*\|?=[^=])|del [\w.]*environ\[\w""",
+    rb"""|\.update\((?![^)]*(["'][A-Z]\w+["']|[A-Z]=))|\.clear|\s*\|?=[^=])"""
+    rb"|del [\w.]*environ\[\w",
     b"sys.modules[": rb"sys\.modules\[.*\]\s*=[^=]",
     **{
         word: word
