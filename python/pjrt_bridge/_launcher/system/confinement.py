@@ -29,7 +29,7 @@ def walls(pid: int | str = "thread-self") -> tuple[object, ...]:
     namespaces = []
     for kind in sorted(os.listdir(f"/proc/{pid}/ns")):
         with contextlib.suppress(FileNotFoundError):  # A new one, with no process yet.
-            first, second = (os.readlink(f"/proc/{pid}/ns/{kind}") for _ in range(2))
+            first, second = (os.stat(f"/proc/{pid}/ns/{kind}").st_ino for _ in range(2))
             namespaces.append(first if first == second else kind)  # gVisor may make up a number.
     return (
         _status_lines(pid, _CREDENTIALS),
