@@ -82,7 +82,8 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
     step.written = {key: os.environ.get(key) for key in found.written}
     # One that goes through all variables has not shown that it wants any one of them.
     for variable in step.differing(environment, unsure & step.read.keys() if is_named else unsure):
-        reason = f"it reads {variable}, which the launch or the job sets later"
+        what = variable if variable in step.read else f"many variables, such as {variable}"
+        reason = f"it reads {what}, which the launch or the job sets later"
         raise UnsafeError(LeftOut(name, reason, variable))
     if hazard := f"it raised {failure!r}" if failure else net.finish(step, found.started_a_process):
         raise UnsafeError(LeftOut(name, f"in the template, {hazard}", read=tuple(step.read)))
