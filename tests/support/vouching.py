@@ -27,7 +27,7 @@ HARMLESS = re.compile(
 )
 
 
-def compare(directory, imports, is_untidy, harmless=HARMLESS):
+def compare(directory, imports, is_untidy):
     """What differs between two forks and two fresh workers. An untidy job runs on a terminal."""
     seeder = "import random, numpy.random\nrandom.seed(0), numpy.random.seed(0)"
     write(directory / "site-packages/seeder.py", seeder)
@@ -55,4 +55,4 @@ def compare(directory, imports, is_untidy, harmless=HARMLESS):
     assert not [line for line in ours if "for itself" in line], "\n".join(ours)
     found = portrait.differences(directory / "forked", directory / "fresh")
     found |= dict.fromkeys({*printed["forked"]} - {*ours} ^ {*printed["fresh"]}, "printed by one")
-    return {key: values for key, values in found.items() if not harmless.fullmatch(key)}
+    return {key: values for key, values in found.items() if not HARMLESS.fullmatch(key)}

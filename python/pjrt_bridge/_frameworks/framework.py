@@ -46,7 +46,7 @@ class Framework:
     # By the name of one of its modules, the variables that importing that module reads, and that
     # an arrival reads again or that have no lasting effect. DIRECTORY is the working directory.
     harmless_reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # By the name of a module that goes through all variables, the prefix that it looks for.
+    # By the name of a module that goes through all variables or runs a program, their prefix.
     scans: dict[str, str] = field(default_factory=dict)
     # The names of threads that its import starts, and that a fork can do without.
     forkable_threads: tuple[str, ...] = ()

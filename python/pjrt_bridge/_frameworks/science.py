@@ -23,9 +23,9 @@ FRAMEWORKS = [
         is_vouched=True,
         renewals={"sympy.core.random": _reseed_sympy, "sympy.core.symbol": _renumber_dummies},
     ),
-    Framework(
-        "networkx", scans={"networkx.utils.backends": "NETWORKX_"}
-    ),  # torch's compiler has it.
+    # These come with torch's compiler and with torchmetrics. The second may run fc-list.
+    Framework("networkx", scans={"networkx.utils.backends": "NETWORKX_"}),
+    Framework("matplotlib", scans={"matplotlib.font_manager": "FONTCONFIG_"}),
     # That thread of its allocator only returns unused memory. In a fork, allocating does that work.
     Framework("pyarrow", is_vouched=True, forkable_threads=("jemalloc_bg_thd",)),
 ]

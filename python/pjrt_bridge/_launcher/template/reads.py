@@ -158,8 +158,8 @@ class Watch:
             for name in _READ_BY_TOOLS:
                 self.reads.variables.setdefault(name, set())
             if not _is_called_by(_RUN_TOOLS):
-                self.reads.prefixes.add(EVERYTHING)
-                self.reads.surroundings.add(DIRECTORY)
+                self.reads.prefixes.add(prefix := _frameworks.SCANS.get(_caller()[0], EVERYTHING))
+                self.reads.surroundings.update(() if prefix else [DIRECTORY])
         elif event in _WRITING_EVENTS:
             self.reads.written.add(os.fsdecode(arguments[0]))
         elif event == "ctypes.dlsym" and arguments[1] in ("getenv", "environ"):
