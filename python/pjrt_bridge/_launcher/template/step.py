@@ -68,6 +68,8 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
         for key, module in sys.modules.items()
         if key not in modules and module is not None and not _is_always_there(key)
     }
+    for key in step.modules:
+        step.packages.setdefault(imports.package_of(key), []).append(key)
     for package, before in namespaces.items():
         namespace = vars(modules[package])
         is_lazy = "__getattr__" in namespace or hasattr(type(modules[package]), "__getattr__")

@@ -38,6 +38,7 @@ class Step:
     name: str
     seconds: float = 0
     modules: dict[str, Any] = field(default_factory=dict)  # The new ones, but for standard ones.
+    packages: dict[str, list[str]] = field(default_factory=dict)  # Their names, by package.
     links: list[Link] = field(default_factory=list)
     looked_for: set[str] = field(default_factory=set)  # Packages, whether or not they were found.
     read: dict[str, set[str]] = field(default_factory=dict)  # Variables, with their readers.

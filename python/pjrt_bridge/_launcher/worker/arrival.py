@@ -83,7 +83,7 @@ class Arrival:
             return self.reveal(count)
         with self._lock:
             for index in range(self._arrived, count):
-                if (index, package) not in self._shown:
+                if package in self._steps[index].packages and (index, package) not in self._shown:
                     self._check(self._steps[index], package)
                     self._show(index, package)
                     self._shown.add((index, package))
@@ -149,8 +149,9 @@ class Arrival:
             owner = imports.package_of(name)
             return owner == package if package else (index, owner) not in self._shown
 
-        is_whole = not package and not self._shown
-        modules = step.modules if is_whole else {n: m for n, m in step.modules.items() if is_due(n)}
+        due = [names for each, names in step.packages.items() if is_due(each)]
+        is_whole = len(due) == len(step.packages)
+        modules = step.modules if is_whole else {n: step.modules[n] for names in due for n in names}
         with cpython.no_finder_running():
             claimed = self._claimed & modules.keys()
             sys.modules.update(
