@@ -23,7 +23,7 @@ def draw(rows: list[Row], path: Path) -> None:
     pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "chart"})
     heights = [len(bars) for bars in panels.values()]
     figure, axes = pyplot.subplots(
-        len(panels), sharex=True, figsize=(7, 6.5), height_ratios=heights, layout="constrained"
+        len(panels), sharex=True, figsize=(7, 8.5), height_ratios=heights, layout="constrained"
     )
     for axis, (work, bars) in zip(axes, panels.items(), strict=True):
         drawn = axis.barh([*bars], [*bars.values()], color=["#1f6feb", "#aab", "#aab"])
