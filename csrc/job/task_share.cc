@@ -22,7 +22,7 @@ TaskShare ShareOfGpus(const Availability& gpus, const TaskTraits& traits, const 
   }
   TaskShare share;
   if (visible < tasks || visible == 1) {
-    share.devices = {binding.position.value_or(outer.local_process_index) % visible};
+    share.devices.emplace(1, binding.position.value_or(outer.local_process_index) % visible);
   }
 
   std::string seen = Counted(visible, "GPU");
