@@ -1,5 +1,6 @@
 """What the launcher must know of other libraries: a file for each. None is imported from here."""
 
+import functools
 import importlib
 import re
 import sys
@@ -42,7 +43,6 @@ SCANS = {module: prefix for each in ALL for module, prefix in each.scans.items()
 _PACKAGES = {framework.package for framework in ALL}
 _RENEWALS = {name: renewal for each in ALL for name, renewal in each.renewals.items()}
 _ARRIVALS = {name: arrival for each in ALL for name, arrival in each.arrivals.items()}
-_unapplied = [remedy for framework in ALL for remedy in framework.remedies.items()]
 _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
 
 
@@ -96,9 +96,8 @@ def means_lost_peer(summary: str) -> bool:
     return bool(re.search(_LOST_PEER, summary, re.IGNORECASE))
 
 
-def apply_remedies(hidden: Callable[[str], Any] = lambda name: None) -> None:
-    """Once. `hidden` gives a module that is loaded, though the program has yet to import it."""
-    while _unapplied:
-        name, remedy = _unapplied.pop()
-        act = optional_remedy()(remedy)
-        act(module) if (module := hidden(name)) else import_hook.when_imported(name, act)
+@functools.cache
+def apply_remedies() -> None:
+    for framework in ALL:
+        for name, remedy in framework.remedies.items():
+            import_hook.when_imported(name, optional_remedy()(remedy))

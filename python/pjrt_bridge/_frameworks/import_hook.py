@@ -2,15 +2,19 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+# In a forked worker, the preloaded modules. They are loaded, though the job may have yet to import
+# them, and will not pass through a finder one by one.
+preloaded: list[Mapping[str, ModuleType]] = []
+
 
 def when_imported(name: str, act: Callable[[ModuleType], None]) -> None:
-    """Calls `act` now if the module is imported, and otherwise when it is."""
-    if name in sys.modules:
-        act(sys.modules[name])
+    """Calls `act` now if the module is loaded, and otherwise when it is."""
+    if loaded := [modules[name] for modules in (sys.modules, *preloaded) if name in modules]:
+        act(loaded[0])
     else:
         sys.meta_path.insert(0, _Finder(name, act))
 

@@ -19,6 +19,7 @@ from typing import Any
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import FailedPreconditionError
+from pjrt_bridge._frameworks import import_hook
 from pjrt_bridge._launcher import imports, variables
 from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.wire.steps import ABSENT, Bequest, LoggerState, Step
@@ -46,11 +47,12 @@ class Arrival:
         self._path, self._pid = [*sys.path], os.getpid()
         for step in self._steps:
             _frameworks.renew(step.modules)
+            import_hook.preloaded.append(step.modules)
         self.reveal(self._bequest.visible)
         if self._steps:
             sys.meta_path.insert(0, self)
 
-    def hidden(self, name: str) -> Any:
+    def _hidden(self, name: str) -> Any:
         return next(
             (s.modules[name] for s in self._steps[self._arrived :] if name in s.modules), None
         )
@@ -61,7 +63,7 @@ class Arrival:
         module = holder and holder.modules[name]
         # Another thread may have brought it since this one looked. Python would then run it again.
         has_just_come = is_import and holder and sys.modules.get(name) is module
-        if not has_just_come and (self.hidden(name) is None or name in sys.modules):
+        if not has_just_come and (self._hidden(name) is None or name in sys.modules):
             lessons, package = self._bequest.lessons, imports.package_of(name)
             is_lazy = package in _frameworks.VOUCHED and package != name
             is_held = is_lazy and any(package in step.modules for step in self._steps)

@@ -132,7 +132,7 @@ class _Worker:
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
         self._arrival.begin()
-        _frameworks.apply_remedies(self._arrival.hidden)
+        _frameworks.apply_remedies()
         if not os.environ.get("PYTHONBREAKPOINT"):
             sys.breakpointhook = self._breakpoint
 
