@@ -26,7 +26,7 @@ for name in ("CPU_NUM_DEVICES", "OMP_NUM_THREADS", "PYTHONUNBUFFERED"):
     os.environ.pop(name, None)
 # A shell ignores some signals for a background job, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-for number in (signal.SIGHUP, signal.SIGTSTP):
+for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP):
     signal.signal(number, signal.SIG_DFL)
 os.environ["TPU_SKIP_MDS_QUERY"] = "1"
 os.environ["PYTHONPATH"] = str(TESTS)

@@ -161,6 +161,7 @@ def test_process_group_needs_torch_for_rocm_and_then_uses_its_cuda_names(host):
         selected = []
         torch.version.hip, torch.cuda.set_device = "7.1", selected.append
         with process_group("gloo") as device:
+            pb.barrier()  # gloo fails a rank that is still connecting when its peer leaves.
             return str(device), selected == [device]
 
     assert pb.spawn(enter, timeout=150) == [("cuda:0", True), ("cuda:1", True)]

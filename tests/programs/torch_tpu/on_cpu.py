@@ -1,8 +1,8 @@
 import os
 import sys
 
-was_preloaded = "torch" in sys.modules
+import torch
 
-import torch  # noqa: E402
+was_preloaded = "Arrival" in str(sys.meta_path)  # Our finder, in a worker that has held libraries.
 
 os.write(1, f"{(torch.ones(3).sum().item(), hasattr(torch, 'tpu'), was_preloaded)}\n".encode())
