@@ -194,7 +194,9 @@ def _harm(
                 and id(now) not in linked
                 and not (type(now) is str and now == value)
             ):
-                if key in _SHARED_NAMES or getattr(now, "__module__", "") in _BACKPORTS:
+                if key in _SHARED_NAMES or str(getattr(now, "__module__", "")).startswith(
+                    _BACKPORTS
+                ):
                     continue
                 return f"patches {owner}.{key}"
     return next((what for what, now in _surroundings().items() if now != before[what]), None)
