@@ -78,13 +78,14 @@ class Finder:
     def _use(self, sys_path: list[str]) -> None:
         self.path = imports.SearchPath(sys_path)
         self.is_library = functools.cache(self.path.is_library)
+        self._locate = functools.cache(self.path.locate)
 
     def add_directory(self, directory: str, first: bool) -> None:
         others = self.path.directories
         self._use([directory, *others] if first else [*others, directory])
 
     def is_absent(self, package: str) -> bool:
-        return not self.path.locate(package) and not self._found_by_hook(package)
+        return not self._locate(package) and not self._found_by_hook(package)
 
     def _found_by_hook(self, package: str) -> bool:
         """As most editable installs are. It is then on our path too, if that can say where."""
@@ -100,9 +101,9 @@ class Finder:
         package = imports.package_of(module)
         if package == imports.OURS and not module.startswith(f"{package}.integrations."):
             return
-        if not self.is_absent(package) and not self.path.locate(package):
+        if not self.is_absent(package) and not self._locate(package):
             yield package, ""  # It has no source that we could read.
-        for index, file in enumerate(self.path.locate(module)):
+        for index, file in enumerate(self._locate(module)):
             if file not in self._visited and (package != imports.OURS or index):
                 self._visited.add(file)
                 yield file, ".".join(module.split(".")[: index + file.endswith("__init__.py")])
