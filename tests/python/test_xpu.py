@@ -212,6 +212,7 @@ def test_process_group_needs_torch_for_xpu_and_then_asks_for_xccl(host):
         selected = []
         torch.version.xpu, torch.xpu.set_device = "20250101", selected.append
         with process_group("gloo") as device:
+            pb.barrier()  # gloo fails a rank that is still connecting when its peer leaves.
             assert selected == [device]
         dist.init_process_group = lambda backend, device_id, **_: selected.append(backend)
         with process_group():
