@@ -53,13 +53,10 @@ def _imported() -> Iterator[tuple[Framework, Any]]:
             yield framework, importlib.import_module(framework.package)
 
 
-def renew(modules: Mapping[str, Any], is_trial: bool = False) -> None:
-    """A trial is for the template. It raises if a name that a worker will need is missing."""
+def renew(modules: Mapping[str, Any]) -> None:
     for name, renewal in _RENEWALS.items():
         if name in modules:
             renewal(modules[name])
-    if is_trial:
-        arrive(modules)
 
 
 def arrive(modules: Mapping[str, Any]) -> None:

@@ -61,7 +61,7 @@ class Dependencies:
         self._start = Step(
             "", read={n: set() for n in (*_UNSEEN_NAMES, *(read or ()))}, prefixes=prefixes
         )
-        self._start.seen = {n: v for n, v in needs.environment.items() if self._start.depends_on(n)}
+        self._start.seen = self._start.values_in(needs.environment)
         self._set_by_job = self._settings_of(needs)
 
     def _settings_of(self, needs: Needs) -> list[Event]:

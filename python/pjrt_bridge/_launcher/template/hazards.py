@@ -57,14 +57,13 @@ class Watch:
             return f"{min(files)} was left open"
         if started_a_process and not all(map(title.is_ours, proc.descendants())):
             return "a process was left running"
-        try:
-            _frameworks.renew(step.modules, is_trial=True)
+        try:  # These raise if a name that a worker will need is missing.
+            _frameworks.renew(step.modules)
+            _frameworks.arrive(step.modules)
         except Error as error:
             return error.message.rstrip(".")
         package = imports.package_of(step.name)
-        own = {
-            name: each for name, each in step.modules.items() if imports.package_of(name) == package
-        }
+        own = {name: step.modules[name] for name in step.packages.get(package, ())}
         if package not in _frameworks.VOUCHED and (generator := generator_in(own)):
             return f"the generator {generator} was made, which all workers would share"
         return next((what for what, now in _state().items() if now != self._state[what]), None)

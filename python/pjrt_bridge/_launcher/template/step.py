@@ -80,7 +80,7 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
                 step.links.append(Link(package, namespace, key, old, value))
     found = watch.reads
     step.read, step.prefixes = found.variables, tuple(found.prefixes)
-    step.seen = {key: value for key, value in environment.items() if step.depends_on(key)}
+    step.seen = step.values_in(environment)
     step.written = {key: os.environ.get(key) for key in found.written}
     # One that goes through all variables has not shown that it wants any one of them.
     for variable in step.differing(environment, unsure & step.read.keys() if is_named else unsure):

@@ -57,9 +57,12 @@ class Step:
     def depends_on(self, variable: str) -> bool:
         return variable in self.read or variable.startswith(self.prefixes)
 
+    def values_in(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return {name: environment[name] for name in environment if self.depends_on(name)}
+
     def differing(self, environment: Mapping[str, str], unsure: Iterable[str] = ()) -> list[str]:
         """The variables that it read whose values are now others, or may be."""
-        now = {name: environment[name] for name in environment if self.depends_on(name)}
+        now = self.values_in(environment)
         changed = {name for name, _ in now.items() ^ self.seen.items()}
         # The caller may have imported the same library, and so have set the same default.
         changed -= {name for name, value in self.written.items() if value == now.get(name)}
