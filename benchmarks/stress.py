@@ -24,8 +24,8 @@ from typing import Any
 import psutil
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import listing
 from pjrt_bridge._launcher.system import processes
+from pjrt_bridge._launcher.wire import listing
 
 WORKERS = 3
 HANG_SECONDS = 20

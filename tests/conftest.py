@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher.caller import ports
+from pjrt_bridge._launcher.control import ports
 from support.hosts import DescribedHost
 from support.running import run
 

@@ -43,7 +43,7 @@ void SetReplication(py::handle devices) {
 void ShutDownAll() {
   WithoutGil(Shutdown);
   py::dict modules = py::module_::import("sys").attr("modules");
-  constexpr char kPool[] = "pjrt_bridge._launcher.caller.pool";
+  constexpr char kPool[] = "pjrt_bridge._launcher.template.caller.cache";
   if (modules.contains(kPool)) modules[kPool].attr("dismiss_idle")();
 }
 

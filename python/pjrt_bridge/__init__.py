@@ -37,8 +37,8 @@ from pjrt_bridge.native import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pjrt_bridge._exchanges.calls import all_gather, barrier, broadcast
-    from pjrt_bridge._launcher.caller.launch import Launch
-    from pjrt_bridge._launcher.caller.spawn import spawn, start
+    from pjrt_bridge._launcher.api.launch import Launch
+    from pjrt_bridge._launcher.api.spawn import spawn, start
     from pjrt_bridge._launcher.worker.identity import restart_count
     from pjrt_bridge.native import (
         Accelerator,
@@ -58,13 +58,13 @@ if TYPE_CHECKING:
     )
 else:
     _HOMES = {
-        "Launch": "_launcher.caller.launch",
+        "Launch": "_launcher.api.launch",
         "all_gather": "_exchanges.calls",
         "barrier": "_exchanges.calls",
         "broadcast": "_exchanges.calls",
         "restart_count": "_launcher.worker.identity",
-        "spawn": "_launcher.caller.spawn",
-        "start": "_launcher.caller.spawn",
+        "spawn": "_launcher.api.spawn",
+        "start": "_launcher.api.spawn",
     }
 
     def __getattr__(name: str) -> object:

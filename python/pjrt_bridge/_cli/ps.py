@@ -8,8 +8,8 @@ import time
 from typing import Any
 
 from pjrt_bridge._cli.table import print_table
-from pjrt_bridge._launcher import listing, stacks
-from pjrt_bridge._launcher.system import proc
+from pjrt_bridge._launcher.system import proc, stacks
+from pjrt_bridge._launcher.wire import listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

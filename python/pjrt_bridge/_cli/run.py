@@ -14,10 +14,10 @@ from typing import Any
 
 from pjrt_bridge._cli import abbreviations, torchrun_flags
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
-from pjrt_bridge._launcher.caller import join
-from pjrt_bridge._launcher.caller.planning import Assignment, choices, plan_launch
-from pjrt_bridge._launcher.caller.settings import Preload, Settings, seconds
-from pjrt_bridge._launcher.caller.spawn import run_to_end
+from pjrt_bridge._launcher.api import join
+from pjrt_bridge._launcher.api.spawn import run_to_end
+from pjrt_bridge._launcher.control.planning import Assignment, choices, plan_launch
+from pjrt_bridge._launcher.control.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
 from pjrt_bridge._values import LaunchPlan

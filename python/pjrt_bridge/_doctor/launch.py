@@ -4,7 +4,7 @@ import uuid
 
 import pjrt_bridge as pb
 from pjrt_bridge._frameworks.torch import torchrun
-from pjrt_bridge._launcher import variables
+from pjrt_bridge._launcher.system import variables
 
 _REPORT = "No job would start here either. If the message names no cause, report this output."
 

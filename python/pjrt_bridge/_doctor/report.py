@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import pjrt_bridge as pb
 from pjrt_bridge._cli.devices import chips_text, discover_everything
 from pjrt_bridge._doctor import jax_plugin, launch, packages, trial
-from pjrt_bridge._launcher.caller.settings import seconds
+from pjrt_bridge._launcher.control.settings import seconds
 
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|KEY|AUTH|COOKIE|PROXY|_URL", re.IGNORECASE)
 _SHORTEST_SECRET = 6

@@ -11,7 +11,7 @@ import torch
 
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher.caller.planning import warn
+from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge.integrations import _lightning_private as private
 
 _SPAWN_OPTIONS = ("grace_period", "env", "log_dir", "tag_output", "preload")

@@ -16,7 +16,7 @@ from torch.utils.data import BatchSampler, DataLoader, SequentialSampler
 import pjrt_bridge as pb
 from pjrt_bridge._frameworks import import_hook
 from pjrt_bridge._frameworks.framework import required
-from pjrt_bridge._launcher.caller.planning import warn
+from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge._launcher.wire import pickling
 
 _LOST = object()

@@ -9,8 +9,8 @@ import torch.distributed as dist
 
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.torch.job_store import fresh_part, fresh_prefix, of_job
-from pjrt_bridge._launcher import variables
-from pjrt_bridge._launcher.directory import VARIABLE, Lasting
+from pjrt_bridge._launcher.system import variables
+from pjrt_bridge._launcher.system.directory import VARIABLE, Lasting
 
 
 def job_store(timeout: timedelta) -> dist.Store:

@@ -7,7 +7,7 @@ import torch
 
 import pjrt_bridge as pb
 from pjrt_bridge import native
-from pjrt_bridge._launcher.variables import apply_changes
+from pjrt_bridge._launcher.system.variables import apply_changes
 
 
 def take_device() -> torch.device:

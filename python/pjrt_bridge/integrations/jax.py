@@ -24,9 +24,9 @@ from pjrt_bridge import native
 from pjrt_bridge._exchanges import stores
 from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._frameworks.torch import job_store
-from pjrt_bridge._launcher import variables
-from pjrt_bridge._launcher.caller import ports
-from pjrt_bridge._launcher.caller.planning import warn
+from pjrt_bridge._launcher.control import ports
+from pjrt_bridge._launcher.control.planning import warn
+from pjrt_bridge._launcher.system import variables
 
 __all__ = ["initialize", "spawn"]
 

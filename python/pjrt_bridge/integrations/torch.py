@@ -15,7 +15,7 @@ import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._frameworks.torch.job_store import TorchStore
-from pjrt_bridge._launcher.caller.planning import warn
+from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge.integrations import _rendezvous, _teardown, _torch_tpu
 
 __all__ = ["TorchStore", "process_group"]

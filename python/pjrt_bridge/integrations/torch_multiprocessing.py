@@ -23,11 +23,11 @@ import torch.multiprocessing
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import system_errors
-from pjrt_bridge._launcher.caller import spawn as launching
-from pjrt_bridge._launcher.caller.attempts import Attempts
-from pjrt_bridge._launcher.caller.launch import Launch
-from pjrt_bridge._launcher.caller.planning import plain_plan
-from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.api import spawn as launching
+from pjrt_bridge._launcher.api.attempts import Attempts
+from pjrt_bridge._launcher.api.launch import Launch
+from pjrt_bridge._launcher.control.planning import plain_plan
+from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.system import family
 
 __all__ = [*torch.multiprocessing.__all__]

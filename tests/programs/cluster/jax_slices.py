@@ -7,7 +7,7 @@ import sys
 
 from jax._src.clusters.cloud_tpu_cluster import GkeTpuCluster
 
-from pjrt_bridge._launcher.variables import changed_environment
+from pjrt_bridge._launcher.system.variables import changed_environment
 from support.tpu.plans import environments
 
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher.caller import spawn as launching
+from pjrt_bridge._launcher.api import spawn as launching
 from pjrt_bridge._launcher.worker import identity
 from support.running import COMMAND, PROGRAMS, run
 from support.workers import announce, await_file

@@ -112,7 +112,7 @@ def test_a_missing_main_guard_is_one_error(script):
 
 def test_what_cannot_be_pickled_is_named_before_any_process_starts(spawn, monkeypatch):
     monkeypatch.setattr(
-        "pjrt_bridge._launcher.caller.pool.running", lambda *args: pytest.fail("launched")
+        "pjrt_bridge._launcher.template.caller.cache.running", lambda *args: pytest.fail("launched")
     )
     lock = threading.Lock()
     with pytest.raises(pb.InvalidArgumentError, match=r"args\[1\]\['guard'\], a lock"):

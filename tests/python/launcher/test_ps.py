@@ -8,7 +8,7 @@ import time
 import psutil
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import listing
+from pjrt_bridge._launcher.wire import listing
 from support.running import COMMAND, run, wait_until
 from support.workers import announce, announced
 

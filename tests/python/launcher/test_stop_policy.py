@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from pjrt_bridge._launcher.caller.stop_policy import Action, StopPolicy
+from pjrt_bridge._launcher.control.stop_policy import Action, StopPolicy
 
 INTERRUPT, TIME_OUT, TERMINATE, KILL = Action
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 import pjrt_bridge as pb
-from pjrt_bridge._launcher import directory
+from pjrt_bridge._launcher.system import directory
 from support.running import (
     COMMAND,
     DEADLINE,

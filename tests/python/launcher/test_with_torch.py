@@ -8,7 +8,7 @@ import types
 import pytest
 
 from pjrt_bridge._frameworks.torch import rendezvous
-from pjrt_bridge._launcher.caller import ports
+from pjrt_bridge._launcher.control import ports
 from support.running import COMMAND, PROGRAMS, needs, run
 
 pytestmark = [pytest.mark.slow, needs("torch")]

@@ -188,7 +188,7 @@ def test_an_editable_install_is_read_as_the_jobs_own_code(site, outcome, tmp_pat
         spec = importlib.util.spec_from_file_location("mine", {str(package)!r})
         hook = type("Hook", (), dict(find_spec=lambda _, name, *more: spec if name == "mine" else None))
         sys.meta_path.append(hook())
-        from pjrt_bridge._launcher.caller.opening import Opening
+        from pjrt_bridge._launcher.template.caller.opening import Opening
         (opening := Opening(sys.path, [])).read_import("mine", [])
         print([(each.name, each.value) for each in opening.events])
     """

@@ -1,1 +1,1 @@
-"""What runs in the template, and in the keeper that it forks for each launch."""
+"""What runs in the template. `caller` beside it runs in the process that uses one."""

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import confinement, libc, proc
+from pjrt_bridge._launcher.system import confinement, imports, libc, proc
 from pjrt_bridge._launcher.template import reads, start_up
 from pjrt_bridge._launcher.wire.forecast import Event
 from pjrt_bridge._launcher.wire.messages import Needs

@@ -11,8 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import cpython
+from pjrt_bridge._launcher.system import cpython, imports
 
 _templates_finalizers: list[Callable[[], object]] = []
 _is_template_ending = False

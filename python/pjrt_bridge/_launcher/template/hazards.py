@@ -6,8 +6,7 @@ import sys
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import Error
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import proc, processes, title
+from pjrt_bridge._launcher.system import imports, proc, processes, title
 from pjrt_bridge._launcher.wire.steps import Step
 
 _SHAREABLE = ("/dev/null", "/dev/urandom", "/dev/random")

@@ -9,7 +9,7 @@ import sys
 import uuid
 from collections.abc import Callable
 
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import imports
 from pjrt_bridge._launcher.template import hazards, step, trials
 from pjrt_bridge._launcher.template.dependencies import Dependencies
 

@@ -16,14 +16,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher import imports, variables
+from pjrt_bridge._launcher.system import imports, inheritance, variables
 from pjrt_bridge._launcher.template import hazards, learning, reads, rehearsal, start_up, step
 from pjrt_bridge._launcher.template.dependencies import Dependencies
 from pjrt_bridge._launcher.wire.forecast import ANYTHING, Event, Kind, LeftOut
 from pjrt_bridge._launcher.wire.lessons import Lessons
 from pjrt_bridge._launcher.wire.messages import Needs, Ready, Unfit
 from pjrt_bridge._launcher.wire.steps import ABSENT, Bequest, Step
-from pjrt_bridge._launcher.worker import inheritance
 
 _MOST_REFUSALS = 4  # In one round of learning, since each costs a trial.
 _SETS_A_VARIABLE = rb"""environ(?:\[["'](\w+)["']\]\s*=[^=]|\.setdefault\(\s*["'](\w+))"""

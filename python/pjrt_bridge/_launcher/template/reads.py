@@ -10,8 +10,7 @@ from typing import Any
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.framework import ARGUMENTS, DIRECTORY
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.system import libc
+from pjrt_bridge._launcher.system import imports, libc
 
 EVERYTHING = ""  # The prefix of every variable.
 

@@ -14,13 +14,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher import imports, variables
+from pjrt_bridge._launcher.system import imports, variables
 from pjrt_bridge._launcher.template import reads, step, trials
 from pjrt_bridge._launcher.template.dependencies import Dependencies, stamp_of
+from pjrt_bridge._launcher.wire import arrival
 from pjrt_bridge._launcher.wire.forecast import Event, Kind, LeftOut
 from pjrt_bridge._launcher.wire.messages import Needs
 from pjrt_bridge._launcher.wire.steps import Bequest
-from pjrt_bridge._launcher.worker import arrival
 
 # A module that sets one of these anew has filled a cache or counted, and has patched nothing.
 _STATE = (type(None), bool, int, float, dict, list, set)

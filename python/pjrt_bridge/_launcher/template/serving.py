@@ -16,13 +16,13 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from pjrt_bridge._launcher import listing, variables
-from pjrt_bridge._launcher.system import confinement, proc, processes, title
-from pjrt_bridge._launcher.template import exit_handlers, job_signals, keeper
+from pjrt_bridge._launcher.keeper import keeper
+from pjrt_bridge._launcher.system import confinement, job_signals, proc, processes, title, variables
+from pjrt_bridge._launcher.template import exit_handlers
 from pjrt_bridge._launcher.template.effects import silence
 from pjrt_bridge._launcher.template.preloads import Preloads
 from pjrt_bridge._launcher.template.step import UnsafeError
-from pjrt_bridge._launcher.wire import kept
+from pjrt_bridge._launcher.wire import kept, listing
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.lessons import Lessons
 from pjrt_bridge._launcher.wire.messages import (

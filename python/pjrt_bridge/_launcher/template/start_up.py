@@ -6,7 +6,7 @@ import site
 import sys
 from pathlib import Path
 
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import imports
 
 # By their files' names, those that only help to find modules. Each of the others does nothing
 # unless a variable with its prefix is set.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import imports
 from pjrt_bridge._launcher.template import effects, exit_handlers, frames, hazards, reads
 from pjrt_bridge._launcher.template.dependencies import Dependencies
 from pjrt_bridge._launcher.wire.forecast import LeftOut

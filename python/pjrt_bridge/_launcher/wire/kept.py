@@ -13,8 +13,8 @@ import socket
 import struct
 import zlib
 
-from pjrt_bridge._launcher import listing
 from pjrt_bridge._launcher.system import confinement
+from pjrt_bridge._launcher.wire import listing
 from pjrt_bridge._launcher.wire.channel import Channel
 
 # How many templates of one recipe may be kept, for jobs that cannot share one.

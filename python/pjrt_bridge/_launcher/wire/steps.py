@@ -1,7 +1,7 @@
 """What the template holds: one step for each import, with all that the import did.
 
 A job must not be able to tell that a library came early. So a worker starts without those that its
-job has yet to import, and each step's effects happen when it does. See `worker/arrival.py`.
+job has yet to import, and each step's effects happen when it does. See `arrival.py`.
 """
 
 import logging

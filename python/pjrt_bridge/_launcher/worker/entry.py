@@ -13,23 +13,23 @@ from typing import Any, NoReturn
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import Error
-from pjrt_bridge._launcher import directory, stacks
-from pjrt_bridge._launcher.system import cpython, family, processes, signal_state, title
+from pjrt_bridge._launcher.system import (
+    cpython,
+    directory,
+    family,
+    inheritance,
+    processes,
+    signal_state,
+    stacks,
+    title,
+)
 from pjrt_bridge._launcher.wire import main_module, messages, pickling
+from pjrt_bridge._launcher.wire.arrival import Arrival
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
 from pjrt_bridge._launcher.wire.messages import FunctionJob, LaunchOrder, ProgramJob, ScriptJob
 from pjrt_bridge._launcher.wire.parcel import Parcel
 from pjrt_bridge._launcher.wire.steps import Bequest
-from pjrt_bridge._launcher.worker import (
-    choices,
-    failure,
-    identity,
-    inheritance,
-    leaving,
-    script,
-    streams,
-)
-from pjrt_bridge._launcher.worker.arrival import Arrival
+from pjrt_bridge._launcher.worker import choices, failure, identity, leaving, script, streams
 
 
 @dataclass

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import DeadlineExceededError, Error, UnavailableError
-from pjrt_bridge._launcher import imports, listing
-from pjrt_bridge._launcher.caller.requests import Patience
-from pjrt_bridge._launcher.system import cpython, proc, processes, title
-from pjrt_bridge._launcher.wire import kept
+from pjrt_bridge._launcher.control.requests import Patience
+from pjrt_bridge._launcher.system import cpython, imports, proc, processes, title
+from pjrt_bridge._launcher.wire import kept, listing
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.forecast import Kind, LeftOut
 from pjrt_bridge._launcher.wire.messages import (

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Mapping
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.torch import job_store
 from pjrt_bridge._frameworks.torch.stores import LAUNCH_IDENTITY, served_by_torchrun
-from pjrt_bridge._launcher.caller import ports
-from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.control import ports
+from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
 
 _launch_numbers = itertools.count()

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.caller.writer import say, write_all
+from pjrt_bridge._launcher.control.writer import say, write_all
 
 
 class Logs:

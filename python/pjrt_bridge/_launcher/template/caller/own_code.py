@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import imports
 from pjrt_bridge._launcher.wire.forecast import ANYTHING
 
 _MOST_CONFIGURATIONS = 500

@@ -14,8 +14,8 @@ from types import TracebackType
 from typing import Any, Generic, Protocol, TypeVar
 
 from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
-from pjrt_bridge._launcher.caller.requests import Stop
-from pjrt_bridge._launcher.caller.settings import seconds
+from pjrt_bridge._launcher.control.requests import Stop
+from pjrt_bridge._launcher.control.settings import seconds
 
 T = TypeVar("T")
 

@@ -85,7 +85,7 @@ def _readable(dump: bytes) -> str:
     text = dump.partition(_END)[0].decode(errors="replace")
     threads = {}
     for block in re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text):
-        block = re.sub(r'(?m)^  File ".*/_launcher/stacks\.py".*\n', "", block)
+        block = re.sub(r'(?m)^  File ".*/_launcher/system/stacks\.py".*\n', "", block)
         block = re.sub(rf'(?m)^  File ".*/_launcher/{_CALLERS}\.py".*\n(  .*\n)*', "", block)
         # A worker that answered late has answered both signals.
         threads[block.lower().removeprefix("current ").partition("\n")[0]] = block

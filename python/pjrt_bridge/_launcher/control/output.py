@@ -13,10 +13,10 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from pjrt_bridge._launcher.caller.console import HOLD_SECONDS, Console, Destination, Speaker
-from pjrt_bridge._launcher.caller.logs import Logs
-from pjrt_bridge._launcher.caller.settings import Settings
-from pjrt_bridge._launcher.caller.writer import Writer, say
+from pjrt_bridge._launcher.control.console import HOLD_SECONDS, Console, Destination, Speaker
+from pjrt_bridge._launcher.control.logs import Logs
+from pjrt_bridge._launcher.control.settings import Settings
+from pjrt_bridge._launcher.control.writer import Writer, say
 
 # How long output waits to learn its replica's rank, before it goes out under the planned one.
 _SECONDS_FOR_RANK = 30

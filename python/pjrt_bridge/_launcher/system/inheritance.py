@@ -22,7 +22,7 @@ import types
 from collections.abc import Callable, Iterable
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher import imports
+from pjrt_bridge._launcher.system import imports
 
 _modules: dict[str, types.ModuleType] = {}
 _kept: list[object] = []  # Never freed, since this module is one of the template's.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.wire.messages import Job
 from pjrt_bridge._launcher.wire.parcel import Parcel
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan, Selection

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pjrt_bridge._errors import UnavailableError
-from pjrt_bridge._launcher.caller import explaining
-from pjrt_bridge._launcher.caller.requests import Patience
-from pjrt_bridge._launcher.caller.template import Template, too_slow
+from pjrt_bridge._launcher.control.requests import Patience
+from pjrt_bridge._launcher.template.caller import explaining
+from pjrt_bridge._launcher.template.caller.handle import Template, too_slow
 from pjrt_bridge._launcher.wire import kept
 from pjrt_bridge._launcher.wire.messages import (
     Accepted,

@@ -12,14 +12,14 @@ import time
 from collections.abc import Callable
 
 from pjrt_bridge._errors import Error
-from pjrt_bridge._launcher import stacks
-from pjrt_bridge._launcher.caller.blame import WorkerRecord
-from pjrt_bridge._launcher.caller.output import Output
-from pjrt_bridge._launcher.caller.planning import Assignment
-from pjrt_bridge._launcher.caller.requests import Requests, Stop
-from pjrt_bridge._launcher.caller.stop_policy import Action, State, StopPolicy
-from pjrt_bridge._launcher.caller.tracker import TrackerPipe
-from pjrt_bridge._launcher.caller.writer import say
+from pjrt_bridge._launcher.control.blame import WorkerRecord
+from pjrt_bridge._launcher.control.output import Output
+from pjrt_bridge._launcher.control.planning import Assignment
+from pjrt_bridge._launcher.control.requests import Requests, Stop
+from pjrt_bridge._launcher.control.stop_policy import Action, State, StopPolicy
+from pjrt_bridge._launcher.control.tracker import TrackerPipe
+from pjrt_bridge._launcher.control.writer import say
+from pjrt_bridge._launcher.system import stacks
 from pjrt_bridge._launcher.wire import messages
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.parcel import Parcel

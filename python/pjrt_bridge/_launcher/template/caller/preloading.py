@@ -5,10 +5,10 @@ import functools
 import types
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.caller import own_code
-from pjrt_bridge._launcher.caller.opening import Opening
-from pjrt_bridge._launcher.caller.planning import Assignment, warn
+from pjrt_bridge._launcher.control.planning import Assignment, warn
+from pjrt_bridge._launcher.system import imports
+from pjrt_bridge._launcher.template.caller import own_code
+from pjrt_bridge._launcher.template.caller.opening import Opening
 from pjrt_bridge._launcher.wire.forecast import Event, Forecast, Kind
 from pjrt_bridge._launcher.wire.messages import FunctionJob, ProgramJob, ScriptJob
 

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher import variables
-from pjrt_bridge._launcher.caller.planning import warn
-from pjrt_bridge._launcher.caller.settings import Settings
+from pjrt_bridge._launcher.control.planning import warn
+from pjrt_bridge._launcher.control.settings import Settings
+from pjrt_bridge._launcher.system import variables
 from pjrt_bridge._values import LaunchPlan
 
 T = TypeVar("T")

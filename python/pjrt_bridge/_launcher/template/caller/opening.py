@@ -15,8 +15,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._launcher import imports
-from pjrt_bridge._launcher.caller import own_code
+from pjrt_bridge._launcher.system import imports
+from pjrt_bridge._launcher.template.caller import own_code
 from pjrt_bridge._launcher.wire.forecast import Event, Kind
 
 _MOST_FILES = 16  # Parsing takes a few milliseconds a file, on every launch.

@@ -3,7 +3,7 @@
 import logging
 
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.caller.writer import say
+from pjrt_bridge._launcher.control.writer import say
 from pjrt_bridge._launcher.wire.messages import Needs, Ready
 
 

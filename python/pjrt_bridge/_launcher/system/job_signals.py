@@ -9,8 +9,7 @@ import signal
 import time
 from collections.abc import Iterator
 
-from pjrt_bridge._launcher import stacks
-from pjrt_bridge._launcher.system import signal_state
+from pjrt_bridge._launcher.system import signal_state, stacks
 
 PASSED_ON = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _ALL = (signal.SIGHUP, signal.SIGINT, *PASSED_ON)

@@ -13,9 +13,7 @@ import shutil
 import signal
 
 from pjrt_bridge import native
-from pjrt_bridge._launcher import stacks, variables
-from pjrt_bridge._launcher.system import proc, processes, title
-from pjrt_bridge._launcher.template import job_signals
+from pjrt_bridge._launcher.system import job_signals, proc, processes, stacks, title, variables
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     Broken,

@@ -20,8 +20,7 @@ from typing import Any
 from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import FailedPreconditionError
 from pjrt_bridge._frameworks import import_hook
-from pjrt_bridge._launcher import imports, variables
-from pjrt_bridge._launcher.system import cpython
+from pjrt_bridge._launcher.system import cpython, imports, variables
 from pjrt_bridge._launcher.wire.steps import ABSENT, Bequest, LoggerState, Step
 
 _SET_BY_IMPORT = {"__spec__", "__loader__", "__package__", "__cached__", "__file__"}

@@ -9,8 +9,8 @@ from typing import Any
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import FailedPreconditionError
-from pjrt_bridge._launcher.caller.launch import Succeeded
-from pjrt_bridge._launcher.caller.requests import Stop
+from pjrt_bridge._launcher.api.launch import Succeeded
+from pjrt_bridge._launcher.control.requests import Stop
 
 
 class InPlace:

@@ -21,24 +21,31 @@ from pjrt_bridge._errors import (
     system_errors,
 )
 from pjrt_bridge._frameworks.torch import torchrun
-from pjrt_bridge._launcher import directory, listing, stacks, variables
-from pjrt_bridge._launcher.caller import blame, pool, preloading, rendezvous
-from pjrt_bridge._launcher.caller.launch import Succeeded
-from pjrt_bridge._launcher.caller.output import Output
-from pjrt_bridge._launcher.caller.planning import Assignment
-from pjrt_bridge._launcher.caller.requests import (
+from pjrt_bridge._launcher.api.launch import Succeeded
+from pjrt_bridge._launcher.control import blame, rendezvous
+from pjrt_bridge._launcher.control.output import Output
+from pjrt_bridge._launcher.control.planning import Assignment
+from pjrt_bridge._launcher.control.requests import (
     CalledOffError,
     Patience,
     Requests,
     Stop,
     relaying_signals,
 )
-from pjrt_bridge._launcher.caller.settings import template_lifetime
-from pjrt_bridge._launcher.caller.supervisor import Supervisor, discard_until_end
-from pjrt_bridge._launcher.caller.tracker import TrackerPipe
-from pjrt_bridge._launcher.caller.writer import say
-from pjrt_bridge._launcher.system import confinement, cpython, signal_state
-from pjrt_bridge._launcher.wire import pickling
+from pjrt_bridge._launcher.control.settings import template_lifetime
+from pjrt_bridge._launcher.control.supervisor import Supervisor, discard_until_end
+from pjrt_bridge._launcher.control.tracker import TrackerPipe
+from pjrt_bridge._launcher.control.writer import say
+from pjrt_bridge._launcher.system import (
+    confinement,
+    cpython,
+    directory,
+    signal_state,
+    stacks,
+    variables,
+)
+from pjrt_bridge._launcher.template.caller import cache, preloading
+from pjrt_bridge._launcher.wire import listing, pickling
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
     FunctionJob,
@@ -240,10 +247,10 @@ class Attempts:
             descriptors = [*given, *(call.descriptors if call else ())]
             # A template that a worker left behind would be ended with that worker's launch.
             keep_warm = self._keep_warm and not order.fresh and directory.VARIABLE not in os.environ
-            submission = pool.Submission(
+            submission = cache.Submission(
                 self._needs(order), order, descriptors, patience, keep_warm
             )
-            stack.enter_context(pool.running(submission))
+            stack.enter_context(cache.running(submission))
             on_failure.pop_all()
         return control, reports
 

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.caller import join, planning, rendezvous
-from pjrt_bridge._launcher.caller.attempts import Attempts
-from pjrt_bridge._launcher.caller.in_place import InPlace
-from pjrt_bridge._launcher.caller.launch import Launch
-from pjrt_bridge._launcher.caller.planning import Assignment
-from pjrt_bridge._launcher.caller.settings import Preload, Settings
+from pjrt_bridge._launcher.api import join
+from pjrt_bridge._launcher.api.attempts import Attempts
+from pjrt_bridge._launcher.api.in_place import InPlace
+from pjrt_bridge._launcher.api.launch import Launch
+from pjrt_bridge._launcher.control import planning, rendezvous
+from pjrt_bridge._launcher.control.planning import Assignment
+from pjrt_bridge._launcher.control.settings import Preload, Settings
 from pjrt_bridge._launcher.system import family
 from pjrt_bridge._launcher.wire import main_module, pickling
 from pjrt_bridge._launcher.wire.messages import FunctionJob

@@ -6,7 +6,7 @@ import re
 import time
 from typing import TextIO
 
-from pjrt_bridge._launcher.caller.writer import Writer, say, write_all
+from pjrt_bridge._launcher.control.writer import Writer, say, write_all
 
 # A line, a frame of a progress bar, or the unfinished rest.
 _PIECE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")

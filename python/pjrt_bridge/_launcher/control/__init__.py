@@ -1,0 +1,1 @@
+"""A set of running workers, as the process that asked for them sees and steers it."""

@@ -1,0 +1,1 @@
+"""What runs in the parent of one set of workers."""
