@@ -43,8 +43,8 @@ test-python: install $(VENV)/.group-test $(VENV)/.group-libtpu build/torch-tpu/.
 test-pythons: test-python$(OLDEST_PYTHON) test-python$(NEWEST_PYTHON)
 
 test-python3.%: build/python3.%/.installed
-	$(<D)/bin/python $(PYTEST) tests/python/test_shipping.py tests/python/launcher \
-		tests/python/template $(PYTEST_ARGS)
+	$(<D)/bin/python $(PYTEST) tests/python/package/test_shipping.py tests/python/launcher \
+		tests/python/cli/test_ps.py tests/python/cli/test_torchrun_flags.py $(PYTEST_ARGS)
 
 # torch_xla needs an older torch, so it has an environment of its own.
 test-xla: $(XLA_VENV)/.installed
@@ -58,7 +58,7 @@ test-gpu:
 	$(GPU_VENV)/bin/python -m pip install --quiet --no-index --no-build-isolation --no-deps \
 		--ignore-installed -C build-dir=build/package .
 	$(GPU_VENV)/bin/pjrt-bridge doctor --accelerator cuda; doctor=$$?; \
-		$(GPU_VENV)/bin/python -m pytest tests/python/test_gpu.py $(PYTEST_ARGS) && exit $$doctor
+		$(GPU_VENV)/bin/python -m pytest tests/python/client/test_gpu.py $(PYTEST_ARGS) && exit $$doctor
 
 lint: $(VENV)/.group-build $(VENV)/.group-test
 	$(BIN)/ruff check .

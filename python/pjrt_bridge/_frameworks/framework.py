@@ -37,7 +37,7 @@ class Framework:
     """A hook is given the library's top module, and is called only if the process imported it."""
 
     package: str
-    # Whether it is preloaded unasked. tests/python/template/test_vouching.py must show it safe.
+    # Whether it is preloaded unasked. The tests' test_vouching.py must show it safe.
     is_vouched: bool = False
     # By one of its modules, the lazy ones that a job which has that one nearly always imports.
     companions: dict[str, tuple[str, ...]] = field(default_factory=dict)
