@@ -210,7 +210,14 @@ def test_a_join_gets_its_gpu_or_says_that_it_is_too_late(cuda, awake):
 
 def test_the_gpu_tests_fail_on_the_stand_in_only_where_they_need_arithmetic(cuda):
     """Keeps them in working order between their rare runs on hardware."""
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/python/client/test_gpu.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-p",
+        "no:cacheprovider",
+        "tests/python/client/test_gpu.py",
+    ]
     report = run(*cuda.prefix(), *command, "-rA", status=1, cwd=ROOT, timeout=600).stdout
     outcomes = {test: how for how, test in re.findall(r"^(PASSED|FAILED) \S+::(\w+)", report, re.M)}
     assert len(outcomes) >= 8, report

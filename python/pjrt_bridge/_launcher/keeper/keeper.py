@@ -13,6 +13,7 @@ import shutil
 import signal
 
 from pjrt_bridge import native
+from pjrt_bridge._launcher.keeper.witness import Witness
 from pjrt_bridge._launcher.system import job_signals, proc, processes, stacks, title, variables
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import (
@@ -25,6 +26,7 @@ from pjrt_bridge._launcher.wire.messages import (
     ProgramJob,
     SendSignal,
     Started,
+    WorkerOrder,
     is_plain,
 )
 from pjrt_bridge._launcher.wire.steps import Bequest
@@ -54,7 +56,7 @@ class Keeper:
         self._given = given
         self._payloads = payloads
         self._children = processes.ChildWatch()
-        self._witness = job_signals.Witness()
+        self._witness = Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
         self._stack_files: dict[int, int] = {}  # By local rank.
         self._unreported: set[int] = {*job_signals.PASSED_ON}  # The caller has named none of these.
@@ -105,41 +107,16 @@ class Keeper:
     def _become_worker(
         self, local_rank: int, pipes: dict[int, tuple[int, int]], keeper_pid: int
     ) -> None:
+        """In the fork: lets go of what is the keeper's."""
         processes.die_with_parent(keeper_pid)
         self._children.close()
         self._control.close()
         stack_file = self._stack_files.pop(local_rank)
         for other in self._stack_files.values():
             os.close(other)
-        given = self._given
-        is_reader = local_rank == 0 and not isinstance(self._launch.job, FunctionJob)
-        if is_reader or os.isatty(given.stdin):  # A debugger opens the terminal on any rank.
-            os.dup2(given.stdin, 0)
-        for target, direct in ((1, given.stdout), (2, given.stderr)):
-            os.dup2(pipes[target][1] if target in pipes else direct, target)
-        for descriptor in (given.directory, given.stderr, *sum(pipes.values(), ())):
-            os.close(descriptor)
-        # A command leads its process group, as under a shell. A function does not, as under
-        # multiprocessing, so that it may call setsid().
-        if not isinstance(self._launch.job, FunctionJob):
-            os.setpgid(0, 0)
-        job_signals.restore(self._launch.signals)
         resource.setrlimit(resource.RLIMIT_NOFILE, self._file_limits)
-        order = entry.WorkerOrder(
-            self._launch,
-            local_rank,
-            given.reports,
-            given.tracker,
-            stack_file,
-            (given.stdin, given.stdout),
-            self._payloads,
-        )
-        variables.apply_changes(
-            os.environ,
-            self._launch.shared_environment,
-            self._launch.worker_environments[local_rank],
-        )
-        entry.start(order, self._bequest)
+        order = WorkerOrder(self._launch, local_rank, self._given, stack_file, self._payloads)
+        entry.start(order, pipes, self._bequest)
 
     def _serve(self) -> bool:
         """Handles what is ready. Returns False once the caller has hung up."""

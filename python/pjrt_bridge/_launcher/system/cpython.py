@@ -16,6 +16,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
+from pjrt_bridge._launcher.system.libc import libc
+
 # By each `weakref.finalize` that has yet to run, an object with its `func`.
 finalizers: dict[Any, Any] = weakref.finalize._registry  # type: ignore[attr-defined]
 
@@ -72,3 +74,10 @@ def no_finder_running() -> Iterator[None]:
         yield
     finally:
         _imp.release_lock()
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    libc.fflush(None)

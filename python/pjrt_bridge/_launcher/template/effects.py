@@ -12,9 +12,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from pjrt_bridge._launcher.system import memory_files
+from pjrt_bridge._launcher.system import cpython, memory_files
 from pjrt_bridge._launcher.wire.steps import LoggerState, Step
-from pjrt_bridge._launcher.worker import leaving
 
 _LONGEST_OUTPUT = 1 << 16
 _WORDS, _NUMPYS_FIRST = 624, 623  # The Mersenne Twister's block, and where NumPy begins in it.
@@ -46,7 +45,7 @@ def _output(step: Step) -> Iterator[None]:
         with open(memory_files.create(), "wb") as file:
             os.dup2(file.fileno(), number)
     yield
-    leaving.flush_streams()
+    cpython.flush_streams()
     step.printed = {n: text for n in (1, 2) if (text := os.pread(n, _LONGEST_OUTPUT, 0))}
     silence(1, 2)
 

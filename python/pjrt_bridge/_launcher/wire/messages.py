@@ -155,6 +155,17 @@ class Accepted:
     pass
 
 
+@dataclass(eq=False, repr=False)
+class WorkerOrder:
+    """From the keeper to a worker."""
+
+    launch: LaunchOrder
+    local_rank: int
+    given: LaunchDescriptors
+    stack_file: int
+    payloads: list[int]  # The job's own descriptors.
+
+
 # On a launch's control socket. The caller's signal handler also sends a signal as a bare byte.
 
 

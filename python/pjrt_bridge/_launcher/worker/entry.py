@@ -8,7 +8,6 @@ import pickle
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from pjrt_bridge import _frameworks, native
@@ -18,43 +17,30 @@ from pjrt_bridge._launcher.system import (
     directory,
     family,
     inheritance,
+    job_signals,
     processes,
     signal_state,
     stacks,
     title,
+    variables,
 )
 from pjrt_bridge._launcher.wire import main_module, messages, pickling
 from pjrt_bridge._launcher.wire.arrival import Arrival
 from pjrt_bridge._launcher.wire.channel import Channel, memory_file, read_and_close
-from pjrt_bridge._launcher.wire.messages import FunctionJob, LaunchOrder, ProgramJob, ScriptJob
+from pjrt_bridge._launcher.wire.messages import (
+    FunctionJob,
+    ProgramJob,
+    ScriptJob,
+    WorkerOrder,
+)
 from pjrt_bridge._launcher.wire.parcel import Parcel
 from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import choices, failure, identity, leaving, script, streams
 
 
-@dataclass
-class WorkerOrder:
-    launch: LaunchOrder
-    local_rank: int
-    reports: int
-    tracker: int
-    stack_file: int
-    terminal: tuple[int, int]  # The caller's standard input and output.
-    payloads: list[int]  # The job's own descriptors.
-
-    def set_inheritable(self, inheritable: bool) -> None:
-        for descriptor in (
-            self.reports,
-            self.tracker,
-            self.stack_file,
-            *self.terminal,
-            *self.payloads,
-        ):
-            os.set_inheritable(descriptor, inheritable)
-
-
-def start(order: WorkerOrder, bequest: Bequest) -> NoReturn:
-    """Becomes the worker. The environment, streams and directory are already its own."""
+def start(order: WorkerOrder, pipes: dict[int, tuple[int, int]], bequest: Bequest) -> NoReturn:
+    """Becomes the worker. `pipes` are for those of descriptors 1 and 2 that the caller reads."""
+    _take_place(order, pipes)
     job = order.launch.job
     if isinstance(job, ProgramJob):
         signal_state.ignore_only(order.launch.signals.ignored)
@@ -69,16 +55,43 @@ def start(order: WorkerOrder, bequest: Bequest) -> NoReturn:
     pickle.dump(order, file)
     file.flush()
     os.set_inheritable(file.fileno(), True)
-    order.set_inheritable(True)
+    _set_inheritable(order, True)
     processes.execute_program(
         sys.executable, cpython.python_command(__name__, [*sys.path, str(file.fileno())])
     )
 
 
+def _take_place(order: WorkerOrder, pipes: dict[int, tuple[int, int]]) -> None:
+    """Gives this process the worker's streams, process group, signals and variables."""
+    launch, given = order.launch, order.given
+    is_reader = order.local_rank == 0 and not isinstance(launch.job, FunctionJob)
+    if is_reader or os.isatty(given.stdin):  # A debugger opens the terminal on any rank.
+        os.dup2(given.stdin, 0)
+    for target, direct in ((1, given.stdout), (2, given.stderr)):
+        os.dup2(pipes[target][1] if target in pipes else direct, target)
+    for descriptor in (given.directory, given.stderr, *sum(pipes.values(), ())):
+        os.close(descriptor)
+    # A command leads its process group, as under a shell. A function does not, as under
+    # multiprocessing, so that it may call setsid().
+    if not isinstance(launch.job, FunctionJob):
+        os.setpgid(0, 0)
+    job_signals.restore(launch.signals)
+    variables.apply_changes(
+        os.environ, launch.shared_environment, launch.worker_environments[order.local_rank]
+    )
+
+
+def _set_inheritable(order: WorkerOrder, inheritable: bool) -> None:
+    given = order.given
+    kept = given.reports, given.tracker, given.stdin, given.stdout, order.stack_file
+    for descriptor in (*kept, *order.payloads):
+        os.set_inheritable(descriptor, inheritable)
+
+
 def main() -> NoReturn:
     """The entry of a fresh interpreter, whose last argument is the descriptor of its order."""
     order = pickle.loads(read_and_close(int(sys.path.pop())))
-    order.set_inheritable(False)
+    _set_inheritable(order, False)
     _Worker(order, Bequest([], 0, ([], []))).run()
 
 
@@ -92,7 +105,7 @@ class _Worker:
         self._job = order.launch.job
         self._is_plain = messages.is_plain(self._job)
         self._pid = os.getpid()
-        self._reports = Channel(order.reports)
+        self._reports = Channel(order.given.reports)
         self._original_hook = sys.excepthook
         self._exit_code = 0
         self._patience: float | None = None  # For its threads and children. See `leaving.leave`.
@@ -148,13 +161,14 @@ class _Worker:
             self._reports.send(messages.Debugging(self._order.local_rank, active))
 
         turns = directory.Lasting(self._order.launch.directory)
-        Debugger(self._rank(), self._order.terminal, turns, announce).set_trace(sys._getframe(1))
+        terminal = self._order.given.stdin, self._order.given.stdout
+        Debugger(self._rank(), terminal, turns, announce).set_trace(sys._getframe(1))
 
     def _load_calls(self, job: FunctionJob) -> list[Any]:
         """Each replica gets its own copy of the arguments, as it would in a process of its own."""
         if job.replica_count > 1 and self._order.launch.pipes_by_replica:
             streams.separate_replicas(job.replica_count, self._hand_over_pipes)
-        family.join(job.family, self._order.local_rank, self._order.tracker)
+        family.join(job.family, self._order.local_rank, self._order.given.tracker)
         parcel = Parcel(self._order.payloads)
         for prepare in job.preparations:
             prepare()

@@ -10,7 +10,6 @@ import time
 from typing import NoReturn
 
 from pjrt_bridge._launcher.system import cpython, proc
-from pjrt_bridge._launcher.system.libc import libc
 
 # Breaks the main thread out of whatever it waits for.
 _INTERRUPT = signal.SIGRTMIN + 4
@@ -95,12 +94,5 @@ def leave_from_thread(code: int) -> None:
     if not _leaving.is_set():
         _interrupt()
     if not _leaving.wait(_SECONDS_TO_UNWIND):
-        flush_streams()
+        cpython.flush_streams()
         os._exit(code)
-
-
-def flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    libc.fflush(None)
