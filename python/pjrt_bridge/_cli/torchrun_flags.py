@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
-from pjrt_bridge._frameworks.torch.torchrun import MAX_RESTARTS, RESTART_COUNT, RUN_ID, only_task
+from pjrt_bridge._job_variables import MAX_RESTARTS, RESTART_COUNT, RUN_ID, only_task
 from pjrt_bridge._launcher.control.settings import whole_number
 from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan

@@ -3,7 +3,7 @@
 import uuid
 
 import pjrt_bridge as pb
-from pjrt_bridge._frameworks.torch import torchrun
+from pjrt_bridge import _job_variables
 from pjrt_bridge._launcher.system import variables
 
 _REPORT = "No job would start here either. If the message names no cause, report this output."
@@ -15,7 +15,7 @@ def _gather_ranks(rank: int) -> list[int]:
 
 def prove(seconds: float) -> dict[str, str]:
     """Facts, which have "problem" and "hint" unless it worked."""
-    alone = torchrun.only_task(0, 1, str(uuid.uuid4()))  # Whatever job the doctor runs in.
+    alone = _job_variables.only_task(0, 1, str(uuid.uuid4()))  # Whatever job the doctor runs in.
     try:
         with variables.changed_environment(alone, {"PJRT_BRIDGE_KEEP_WARM": None}):
             gathered = pb.spawn(_gather_ranks, accelerator="cpu", devices=2, timeout=seconds)

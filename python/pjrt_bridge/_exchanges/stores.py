@@ -8,6 +8,7 @@ from typing import Any
 from pjrt_bridge import native
 from pjrt_bridge._errors import UnavailableError
 from pjrt_bridge._extension import KeyValueStore
+from pjrt_bridge._job_variables import AGENT_SERVES
 
 
 def usual() -> KeyValueStore | None:
@@ -21,6 +22,13 @@ def usual() -> KeyValueStore | None:
     from pjrt_bridge._frameworks.torch import job_store
 
     return job_store.of_job()
+
+
+def for_workers() -> dict[str, str]:
+    """If the hosts' callers have exchanged, the first serves the port as torchrun's agent would."""
+    from pjrt_bridge._frameworks.torch import job_store
+
+    return {AGENT_SERVES: "True"} if job_store.is_in_use() else {}
 
 
 @functools.cache

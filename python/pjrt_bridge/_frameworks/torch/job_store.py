@@ -14,7 +14,7 @@ from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import UnavailableError
 from pjrt_bridge._extension import KeyValueStore
 from pjrt_bridge._frameworks.torch import rendezvous
-from pjrt_bridge._frameworks.torch.stores import AGENT_SERVES, served_by_torchrun
+from pjrt_bridge._job_variables import served_by_torchrun
 
 _REQUEST_TIMEOUT = timedelta(minutes=1)
 _PROBE_SECONDS = 1.0
@@ -121,12 +121,11 @@ def has_port() -> bool:
     """Whether torchrun, a process group or an exchange has put a store at the job's port."""
     distributed = sys.modules.get("torch.distributed")
     has_group = bool(distributed and distributed.is_available() and distributed.is_initialized())
-    return served_by_torchrun() or has_group or os.getpid() in _of_job
+    return served_by_torchrun() or has_group or is_in_use()
 
 
-def for_workers() -> dict[str, str]:
-    """If the hosts' callers have exchanged, the first serves the port as torchrun's agent would."""
-    return {AGENT_SERVES: "True"} if os.getpid() in _of_job else {}
+def is_in_use() -> bool:
+    return os.getpid() in _of_job
 
 
 def fresh_prefix(store: TcpStore | None, rank: int, count: int, timeout: timedelta) -> str:

@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Any
 
 from pjrt_bridge._errors import DeadlineExceededError
-from pjrt_bridge._frameworks.torch.stores import served_by_torchrun
+from pjrt_bridge._job_variables import served_by_torchrun
 
 _MEETINGS = "pjrt-bridge/meetings"  # How many rank 0 has begun on this server.
 _attended: collections.Counter[tuple[str, int]] = collections.Counter()  # By address and size.

@@ -19,7 +19,7 @@ from typing import Any
 
 from pjrt_bridge._frameworks.framework import lacking, required
 from pjrt_bridge._frameworks.torch import regrouping
-from pjrt_bridge._frameworks.torch.stores import LAUNCH_IDENTITY
+from pjrt_bridge._job_variables import LAUNCH_IDENTITY
 
 MODULE = "torch.distributed.rendezvous"
 

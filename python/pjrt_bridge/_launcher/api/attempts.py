@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
-from pjrt_bridge import native
+from pjrt_bridge import _job_variables, native
 from pjrt_bridge._errors import (
     InvalidArgumentError,
     StatusCode,
@@ -20,7 +20,6 @@ from pjrt_bridge._errors import (
     make_error,
     system_errors,
 )
-from pjrt_bridge._frameworks.torch import torchrun
 from pjrt_bridge._launcher.api.launch import Succeeded
 from pjrt_bridge._launcher.control import blame, rendezvous
 from pjrt_bridge._launcher.control.output import Output
@@ -206,9 +205,9 @@ class Attempts:
         shared = {**plan.shared_environment, **self._assignment.variables}
         shared[directory.VARIABLE] = str(path)
         if settings.max_restarts:
-            count = torchrun.restart_count(self._environment) + self._restart_count
-            shared[torchrun.RESTART_COUNT] = str(count)
-            shared[torchrun.MAX_RESTARTS] = str(settings.max_restarts)
+            count = _job_variables.restart_count(self._environment) + self._restart_count
+            shared[_job_variables.RESTART_COUNT] = str(count)
+            shared[_job_variables.MAX_RESTARTS] = str(settings.max_restarts)
         with rendezvous.variables(plan, settings, self._environment) as meeting_place:
             yield shared | meeting_place
 
@@ -333,7 +332,7 @@ def _unpack_results(parcels: dict[int, Parcel]) -> list[Any]:
 
 def _signals_for(job: Job) -> signal_state.SignalState:
     ignored, blocked = signal_state.of_this_thread()
-    reset = () if isinstance(job, FunctionJob) else torchrun.HANDLED_SIGNALS
+    reset = () if isinstance(job, FunctionJob) else _job_variables.HANDLED_SIGNALS
     return signal_state.SignalState(ignored.difference(reset), blocked)
 
 

@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 
 from pjrt_bridge import native
-from pjrt_bridge._frameworks.torch import job_store
-from pjrt_bridge._frameworks.torch.stores import LAUNCH_IDENTITY, served_by_torchrun
+from pjrt_bridge._exchanges import stores
+from pjrt_bridge._job_variables import LAUNCH_IDENTITY, served_by_torchrun
 from pjrt_bridge._launcher.control import ports
 from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._values import EnvironmentChanges, LaunchPlan
@@ -45,7 +45,7 @@ def variables(
     them. Entered once for each attempt.
     """
     if port := plan.shared_environment.get("MASTER_PORT"):
-        served = job_store.for_workers()
+        served = stores.for_workers()
         if plan.host_index == 0 and not served_by_torchrun({**environment, **served}):
             ports.check_free(port)
         yield {**served}

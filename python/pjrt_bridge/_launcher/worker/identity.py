@@ -4,8 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 
-from pjrt_bridge import native
-from pjrt_bridge._frameworks.torch import torchrun
+from pjrt_bridge import _job_variables, native
 
 # Tells the launch a replica's index in this process and its new rank. Set in our workers.
 announce_rank: Callable[[int, int], None] | None = None
@@ -15,7 +14,7 @@ replica = threading.local()
 
 def restart_count() -> int:
     """How many times this job's workers have been started again, by us or by torchrun."""
-    return torchrun.restart_count(os.environ)
+    return _job_variables.restart_count(os.environ)
 
 
 def adopt_rank(ordinal: int) -> None:

@@ -1,4 +1,4 @@
-"""What torchrun gives a worker. We give the same."""
+"""The variables that describe a job to its workers. Most are torchrun's, and we give the same."""
 
 import os
 import signal
@@ -7,6 +7,9 @@ from collections.abc import Mapping
 RUN_ID = "TORCHELASTIC_RUN_ID"
 RESTART_COUNT = "TORCHELASTIC_RESTART_COUNT"
 MAX_RESTARTS = "TORCHELASTIC_MAX_RESTARTS"
+# Set in the workers of a launch across hosts. See `Card` in csrc/job/exchange/meeting.h.
+LAUNCH_IDENTITY = "PJRT_BRIDGE_LAUNCH_ID"
+AGENT_SERVES = "TORCHELASTIC_USE_AGENT_STORE"
 # torchrun has handlers for these, so its workers never inherit that they are ignored.
 HANDLED_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
@@ -23,6 +26,11 @@ def only_task(host_index: int, host_count: int, run_id: str) -> dict[str, str]:
         **dict.fromkeys(("WORLD_SIZE", "GROUP_WORLD_SIZE"), str(host_count)),
         "LOCAL_RANK": "0",
         "LOCAL_WORLD_SIZE": "1",
-        "TORCHELASTIC_USE_AGENT_STORE": "False",
+        AGENT_SERVES: "False",
         RUN_ID: run_id,
     }
+
+
+def served_by_torchrun(environment: Mapping[str, str] = os.environ) -> bool:
+    """Whether the job's store is torchrun's, which outlives a launch and a restart."""
+    return environment.get(AGENT_SERVES) == "True"
