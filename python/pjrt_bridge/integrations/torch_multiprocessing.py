@@ -29,6 +29,7 @@ from pjrt_bridge._launcher.api.launch import Launch
 from pjrt_bridge._launcher.control.planning import plain_plan
 from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.system import family
+from pjrt_bridge._launcher.wire.messages import PlainJob
 
 __all__ = [*torch.multiprocessing.__all__]
 
@@ -78,7 +79,7 @@ def start_processes(
     child = _Child(fn, nprocs, start_method)
     plan = plain_plan(nprocs)
     plan.unsafe_imports.extend(native._unsafe_imports())
-    assignment = launching.assign(child, args, plan, Settings(), children)
+    assignment = launching.assign(child, args, plan, Settings(), PlainJob, children)
     assignment.on_exit = lambda index, exit_code: processes[index].note_exit(exit_code)
     attempts = Attempts(assignment)
     launch = Launch[None](attempts, daemon)

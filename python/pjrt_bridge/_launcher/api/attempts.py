@@ -52,8 +52,8 @@ from pjrt_bridge._launcher.wire.messages import (
     LaunchDescriptors,
     LaunchOrder,
     Needs,
+    PlainJob,
     Recipe,
-    is_plain,
 )
 from pjrt_bridge._launcher.wire.parcel import Parcel
 from pjrt_bridge._values import EnvironmentChanges
@@ -199,7 +199,7 @@ class Attempts:
     @contextlib.contextmanager
     def _shared_variables(self, path: Path) -> Iterator[EnvironmentChanges]:
         plan, settings = self._assignment.plan, self._assignment.settings
-        if is_plain(self._assignment.job):
+        if isinstance(self._assignment.job, PlainJob):
             yield {}
             return
         shared = {**plan.shared_environment, **self._assignment.variables}

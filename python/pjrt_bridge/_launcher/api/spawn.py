@@ -17,7 +17,7 @@ from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.settings import Preload, Settings
 from pjrt_bridge._launcher.system import family
 from pjrt_bridge._launcher.wire import main_module, pickling
-from pjrt_bridge._launcher.wire.messages import FunctionJob
+from pjrt_bridge._launcher.wire.messages import FunctionJob, PlainJob
 from pjrt_bridge._values import LaunchPlan
 
 if TYPE_CHECKING:
@@ -148,22 +148,21 @@ def assign(
     args: Sequence[Any],
     plan: LaunchPlan,
     settings: Settings,
-    plain_family: family.Family | None = None,
+    kind: type[FunctionJob] = FunctionJob,
+    children: family.Family | None = None,
 ) -> Assignment:
-    """With `plain_family` the job is plain, and its workers are that family's members."""
-    is_plain = plain_family is not None
+    """The workers are those `children`, or else the next that multiprocessing would make."""
     accelerators = list(native._registered_accelerators.values())
     script = main_module.locate()  # First: Python forgets its file when the main thread ends.
-    call = pickling.pack_call(fn, args, planning.warn, shares_all=is_plain)
-    job = FunctionJob(
+    call = pickling.pack_call(fn, args, planning.warn, shares_all=kind is PlainJob)
+    job = kind(
         [*sys.argv],
         [*sys.orig_argv],
         script,
         plan.selection.devices_per_process,
         pickling.dumps(accelerators, {"a registered accelerator": accelerators}),
-        plain_family or family.plan(plan.selection.process_count),
+        children or family.plan(plan.selection.process_count),
         _frameworks.preparations(),
         planning.choices(plan) | {*settings.env},
-        is_plain,
     )
     return Assignment(job, plan, settings, call, fn)

@@ -50,7 +50,7 @@ class Supervisor:
         self._channels: dict[Channel, Callable[[Channel], None]] = {}  # Those not yet ended.
         self._has_changed = False
         job, selection = assignment.job, assignment.plan.selection
-        self._is_plain = messages.is_plain(job)
+        self._is_plain = isinstance(job, messages.PlainJob)
         replicas = range(selection.devices_per_process)
         returns = isinstance(job, messages.FunctionJob) and not self._is_plain
         self.workers = [

@@ -23,11 +23,11 @@ from pjrt_bridge._launcher.wire.messages import (
     LaunchDescriptors,
     LaunchOrder,
     PassedOn,
+    PlainJob,
     ProgramJob,
     SendSignal,
     Started,
     WorkerOrder,
-    is_plain,
 )
 from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import entry
@@ -150,7 +150,7 @@ class Keeper:
                         [p for p, rank in self._workers.items() if rank in ranks], command.number
                     )
             elif command == signal.SIGINT:  # Any other job gets it only if it ends the launch.
-                self._has_relayed_ctrl_c = is_plain(self._launch.job)
+                self._has_relayed_ctrl_c = isinstance(self._launch.job, PlainJob)
                 if self._has_relayed_ctrl_c and not self._has_seen(signal.SIGINT):
                     self._signal([*self._workers], signal.SIGINT)
                     self._witness.forget(signal.SIGINT)  # That reached this process too.

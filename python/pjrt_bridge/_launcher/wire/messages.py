@@ -26,18 +26,20 @@ class FunctionJob:
     family: Family
     preparations: list[Callable[[], None]]  # What libraries want done before any import.
     choices: frozenset[str]  # Variables that importing the user's modules again may not change.
-    # A plain job's workers are mere processes, as multiprocessing's are. They get no variables,
-    # print their own errors, return nothing, and are not stopped when one of them fails.
-    is_plain: bool
+
+
+class PlainJob(FunctionJob):
+    """Its workers are mere processes, as multiprocessing's are. They get no variables, print their
+    own errors, return nothing, and are not stopped when one of them fails.
+    """
 
 
 @dataclass(eq=False, repr=False)
 class ScriptJob:
     argv: list[str]
     command: list[str]  # That which would run it without us.
-    module: (
-        str | None
-    )  # The one to run, unless it is a file. A directory or archive has `__main__`.
+    # The one to run, unless it is a file. A directory or archive has `__main__`.
+    module: str | None
     choices: frozenset[str] = frozenset()  # Variables that the script may not change.
 
 
@@ -48,10 +50,6 @@ class ProgramJob:
 
 
 Job = FunctionJob | ScriptJob | ProgramJob
-
-
-def is_plain(job: Job) -> bool:
-    return isinstance(job, FunctionJob) and job.is_plain
 
 
 # From the caller to the template, and the template's answers.
@@ -110,9 +108,8 @@ class Ready:
     rehearsed: dict[str, float]  # The same for libraries that workers will import for themselves.
     left_out: list[LeftOut]
     missing: list[str]  # Modules that do not exist.
-    read_too_soon: dict[
-        str, str
-    ]  # By a variable that the job may set, a named preload that read it.
+    # By a variable that the job may set, a named preload that read it.
+    read_too_soon: dict[str, str]
     is_news: bool  # Whether no earlier launch had these same reasons to be cold.
 
 

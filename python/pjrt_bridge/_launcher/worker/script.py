@@ -5,13 +5,32 @@ import os
 import sys
 import types
 
+from pjrt_bridge import native
 from pjrt_bridge._launcher.system import cpython
 from pjrt_bridge._launcher.wire import main_module
 from pjrt_bridge._launcher.wire.messages import ScriptJob
-from pjrt_bridge._launcher.worker import choices
+from pjrt_bridge._launcher.worker import choices, failure
+from pjrt_bridge._launcher.worker.base import Worker
 
 
-def run(job: ScriptJob, is_first: bool) -> None:
+class ScriptWorker(Worker[ScriptJob]):
+    def _enter(self) -> None:
+        self._original_hook = sys.excepthook
+        super()._enter()
+
+    def _work(self) -> None:
+        native._exchange_by_process()  # It runs once, however many devices it has.
+        _run(self._job, is_first=self._order.local_rank == 0)
+
+    def _report(self, error: BaseException) -> None:
+        if not self._exit_code:
+            return
+        super()._report(error)
+        if sys.excepthook is not self._original_hook and not isinstance(error, SystemExit):
+            failure.show(error)
+
+
+def _run(job: ScriptJob, is_first: bool) -> None:
     told: set[str] = set()
 
     def tell(name: str, value: str | None) -> None:
