@@ -3,12 +3,13 @@
 import math
 import os
 import pickle
+import re
 import weakref
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from pjrt_bridge import native
-from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._errors import InvalidArgumentError, UnavailableError
 from pjrt_bridge._exchanges import stores
 from pjrt_bridge._extension import KeyValueStore
 
@@ -65,6 +66,12 @@ def all_gather(value: T, *, timeout: Timeout = 1800, store: KeyValueStore | None
     """
     values = _exchange(_ALL_GATHER, 0, _dumps(value), timeout, store)
     return [pickle.loads(pickled) if pickled else value for pickled in values]
+
+
+def means_lost_peer(error: BaseException) -> bool:
+    """Whether it is what an exchange raises in the peers of a worker that has failed."""
+    pattern = r"cannot finish: rank \d+ (was killed|has exited with status [1-9])"
+    return isinstance(error, UnavailableError) and bool(re.search(pattern, error.message))
 
 
 def _exchange(

@@ -1,21 +1,15 @@
 """Which worker's failure ended a launch, and how to say so."""
 
 import contextlib
-import re
 import signal
 from dataclasses import dataclass, field
 
-from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import DeadlineExceededError, WorkerError
 from pjrt_bridge._launcher.system import processes
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import Raised
 from pjrt_bridge._launcher.wire.parcel import Parcel
 
-# These may mean that a peer has gone, but are too common to hold a launch up for.
-_LOST_CONNECTION = re.compile(r"(Connection\w*Error|BrokenPipeError|EOFError)\b")
-# What our own exchanges raise in the peers of a worker that has failed.
-_LOST_IN_EXCHANGE = re.compile(r"cannot finish: rank \d+ (was killed|has exited with status [1-9])")
 # Of a traceback in a message. The error's `traceback` is whole.
 _LONGEST_DETAILS = 100_000
 
@@ -54,8 +48,7 @@ class WorkerRecord:
 
     @property
     def lost_a_peer(self) -> bool:
-        summary = self.raised.summary if self.raised else ""
-        return bool(_LOST_IN_EXCHANGE.search(summary) or _frameworks.means_lost_peer(summary))
+        return bool(self.raised and self.raised.lost_peer)
 
     @property
     def was_interrupted(self) -> bool:
@@ -90,7 +83,7 @@ class WorkerRecord:
 
 
 def _implausibility(worker: WorkerRecord) -> tuple[bool, ...]:
-    lost_connection = bool(worker.raised and _LOST_CONNECTION.match(worker.raised.summary))
+    lost_connection = bool(worker.raised and worker.raised.lost_connection)
     is_verdict = bool(worker.raised and worker.raised.is_for_caller)
     return worker.was_stopped, worker.lost_a_peer, is_verdict, lost_connection
 

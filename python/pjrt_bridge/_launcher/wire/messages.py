@@ -222,6 +222,8 @@ class Raised:
     is_exit: bool  # SystemExit or KeyboardInterrupt.
     is_interrupt: bool
     is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
+    lost_peer: bool  # Whether it is what the failure of another rank causes.
+    lost_connection: bool  # That may be so too, but is too common to hold a launch up for.
 
 
 @dataclass(eq=False, repr=False)

@@ -7,6 +7,7 @@ import traceback
 import types
 
 from pjrt_bridge import _frameworks
+from pjrt_bridge._exchanges.calls import means_lost_peer
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.main_module import MissingGuardError
 from pjrt_bridge._launcher.wire.messages import Raised
@@ -49,6 +50,8 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
         is_exit=isinstance(error, (SystemExit, KeyboardInterrupt)),
         is_interrupt=isinstance(error, KeyboardInterrupt),
         is_for_caller=isinstance(error, MissingGuardError) or _frameworks.is_verdict(error),
+        lost_peer=means_lost_peer(error) or _frameworks.means_lost_peer(summary),
+        lost_connection=isinstance(error, (ConnectionError, EOFError)),
     )
 
 
