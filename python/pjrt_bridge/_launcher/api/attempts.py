@@ -26,12 +26,12 @@ from pjrt_bridge._launcher.control.output import Output
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.requests import (
     CalledOffError,
-    Patience,
     Requests,
+    StartDeadline,
     Stop,
-    relaying_signals,
 )
 from pjrt_bridge._launcher.control.settings import template_lifetime
+from pjrt_bridge._launcher.control.signal_relay import relaying_signals
 from pjrt_bridge._launcher.control.supervisor import Supervisor, discard_until_end
 from pjrt_bridge._launcher.control.tracker import TrackerPipe
 from pjrt_bridge._launcher.control.writer import say
@@ -179,7 +179,7 @@ class Attempts:
                 shared,
                 assignment.plan.worker_environments,
                 preloading.is_fresh(assignment),
-                self._output.relayed,
+                self._output.piped,
                 self._output.is_by_rank,
                 grace_period=settings.grace_period,
                 signals=self._signals,
@@ -233,7 +233,7 @@ class Attempts:
 
     def _submit(self, order: LaunchOrder, stack: contextlib.ExitStack) -> tuple[Channel, Channel]:
         """Has a keeper start the workers. Returns the channels from it and from them."""
-        call, patience = self._assignment.call, Patience(self._deadline, self.requests)
+        call, start_by = self._assignment.call, StartDeadline(self._deadline, self.requests)
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as theirs:
             control, keepers_control = _channels(stack, theirs)
             reports, workers_reports = _channels(stack, theirs)
@@ -247,7 +247,7 @@ class Attempts:
             # A template that a worker left behind would be ended with that worker's launch.
             keep_warm = self._keep_warm and not order.fresh and directory.VARIABLE not in os.environ
             submission = cache.Submission(
-                self._needs(order), order, descriptors, patience, keep_warm
+                self._needs(order), order, descriptors, start_by, keep_warm
             )
             stack.enter_context(cache.running(submission))
             on_failure.pop_all()

@@ -41,13 +41,13 @@ class Output:
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         self.is_by_rank = bool(settings.tag_output or settings.log_dir)
-        self.relayed = tuple(
+        self.piped = tuple(
             number
             for number, (present, original) in streams.items()
             if self.is_by_rank or settings.shows or present is not original
         )
         self._settings = settings
-        self._destinations = {number: Destination(streams[number][0]) for number in self.relayed}
+        self._destinations = {number: Destination(streams[number][0]) for number in self.piped}
         self._logs = Logs(settings.log_dir, ranks) if settings.log_dir else None
         self._pipes: dict[int, _Pipe] = {}
         self._unnumbered: list[tuple[_Pipe, bytes]] = []
@@ -56,7 +56,7 @@ class Output:
         self._console: Console | None = None
 
     def start(self) -> None:
-        if self.relayed:
+        if self.piped:
             self._writers.append(Writer())
             self._console = Console(self._writers[0])
         if self._logs:
@@ -66,7 +66,7 @@ class Output:
         self, descriptors: list[int], local_rank: int, rank: Callable[[bool], int | None]
     ) -> None:
         """One replica's. `rank(True)` must give a rank, if only the planned one."""
-        for number, descriptor in zip(self.relayed, descriptors, strict=True):
+        for number, descriptor in zip(self.piped, descriptors, strict=True):
             os.set_blocking(descriptor, False)
             speaker = Speaker(self._destinations[number], b"")
             self._pipes[descriptor] = _Pipe(local_rank, number, rank, speaker)

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pjrt_bridge import native
+from pjrt_bridge._launcher.control.signal_relay import relaying_signals
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.messages import SendSignal
 
@@ -75,22 +75,12 @@ class Requests:
         return bool(self.stops) or self.sigterm
 
 
-@contextlib.contextmanager
-def relaying_signals(channel: Channel) -> Iterator[None]:
-    """Has each signal that is meant for workers sent on the channel, as a bare byte."""
-    native._start_signal_relay(channel.fileno())
-    try:
-        yield
-    finally:
-        native._stop_signal_relay(channel.fileno())
-
-
 class CalledOffError(Exception):
     """The launch was asked to end before it had any workers."""
 
 
 @dataclass
-class Patience:
+class StartDeadline:
     """How long to wait for anything that comes before the workers."""
 
     deadline: float

@@ -55,7 +55,7 @@ class Keeper:
         self._control = control
         self._given = given
         self._payloads = payloads
-        self._children = processes.ChildWatch()
+        self._children = processes.ChildExits()
         self._witness = Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
         self._stack_files: dict[int, int] = {}  # By local rank.
@@ -94,7 +94,7 @@ class Keeper:
 
     def _start(self, local_rank: int) -> None:
         self._stack_files[local_rank] = stacks.new_file()
-        pipes = {target: os.pipe() for target in self._launch.relayed}
+        pipes = {target: os.pipe() for target in self._launch.piped}
         become_worker = functools.partial(self._become_worker, local_rank, pipes, os.getpid())
         with job_signals.held():
             pid = processes.fork(become_worker)

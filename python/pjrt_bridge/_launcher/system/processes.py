@@ -140,7 +140,7 @@ def end_descendants(spared: Iterable[int] = (), patience: float = 0) -> None:
                 os.waitpid(pid, os.WNOHANG)
 
 
-class ChildWatch:
+class ChildExits:
     """A descriptor that becomes readable when a child ends. For a process with one thread."""
 
     def __init__(self) -> None:

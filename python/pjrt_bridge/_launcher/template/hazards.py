@@ -42,8 +42,8 @@ def _state() -> dict[str, object]:
     }
 
 
-class Watch:
-    """Follows one import."""
+class Baseline:
+    """The process as it was before one import."""
 
     def __init__(self) -> None:
         self._files, self._state = proc.open_files(), _state()

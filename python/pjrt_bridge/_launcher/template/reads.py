@@ -71,7 +71,7 @@ class Arguments(list[str]):
     )
 
 
-class Watch:
+class ReadLog:
     """Follows one import. Its owner passes on the audit events that are in EVENTS."""
 
     def __init__(self) -> None:

@@ -101,7 +101,7 @@ def _play(
     os.fchdir(directory)
     variables.replace_environment(_environment(needs))
     sys.path[:], sys.argv = needs.sys_path, reads.Arguments(needs.argv)
-    with step.watching(step.Gate("", known, may_run_own_code=True), watch := reads.Watch()):
+    with step.watching(step.Gate("", known, may_run_own_code=True), watch := reads.ReadLog()):
         verdict = _judge(events, bequest, report)
     found = watch.reads
     found.variables = {name: readers for name, readers in found.variables.items() if any(readers)}

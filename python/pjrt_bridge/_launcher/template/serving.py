@@ -106,7 +106,7 @@ class _Template:
         self._idle_seconds = 0.0
         self._idle_at = time.monotonic() + _SECONDS_TO_REPLY
         self._learn_at = math.inf
-        self._children = processes.ChildWatch()
+        self._children = processes.ChildExits()
         if order.addresses:
             signal.signal(signal.SIGTERM, lambda number, frame: self._ask_to_retire())
         title.set_title("template")

@@ -51,7 +51,7 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
     `unsure` are the variables that may have other values when a worker comes to this import.
     """
     is_named = known.recipe.named is not None
-    step, watch, net = Step(name), reads.Watch(), hazards.Watch()
+    step, watch, net = Step(name), reads.ReadLog(), hazards.Baseline()
     modules, environment, started = {**sys.modules}, dict(os.environ), time.monotonic()
     namespaces = {n: {**vars(m)} for n, m in modules.items() if _is_library_package(n, m)}
     gate, failure = Gate(name, known, is_named), None
@@ -105,7 +105,7 @@ def _is_library_package(name: str, module: object) -> bool:
 
 
 @contextlib.contextmanager
-def watching(gate: Any, watch: reads.Watch) -> Iterator[None]:
+def watching(gate: Any, watch: reads.ReadLog) -> Iterator[None]:
     sys.meta_path.insert(0, gate)
     native._listen_to_audit(reads.EVENTS, watch.hear)
     try:

@@ -131,7 +131,7 @@ class LaunchOrder:
     shared_environment: EnvironmentChanges
     worker_environments: list[EnvironmentChanges]
     fresh: bool  # Whether each worker is a new interpreter, not a fork.
-    relayed: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
+    piped: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
     grace_period: float
     signals: SignalState
@@ -174,7 +174,7 @@ class SendSignal:
 
 @dataclass(eq=False, repr=False)
 class Started:
-    """Comes with the pipes of the relayed descriptors."""
+    """Comes with the pipes of the piped descriptors."""
 
     local_rank: int
     pid: int

@@ -54,7 +54,7 @@ class Worker(Generic[J]):
         sys.path[:] = launch.sys_path
         sys.argv, sys.orig_argv = [*self._job.argv], [*self._job.command]
         has_peers = len(launch.worker_environments) > 1
-        streams.write_at_once({1, 2} - {*launch.relayed} if has_peers else set())
+        streams.write_at_once({1, 2} - {*launch.piped} if has_peers else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
         self._arrival.begin()

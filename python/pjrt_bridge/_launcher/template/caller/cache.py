@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from pjrt_bridge._errors import UnavailableError
-from pjrt_bridge._launcher.control.requests import Patience
+from pjrt_bridge._launcher.control.requests import StartDeadline
 from pjrt_bridge._launcher.template.caller import explaining
 from pjrt_bridge._launcher.template.caller.handle import Template, too_slow
 from pjrt_bridge._launcher.wire import kept
@@ -32,11 +32,11 @@ class Submission:
     needs: Needs
     launch: LaunchOrder
     descriptors: list[int]  # The launch's.
-    patience: Patience
+    start_by: StartDeadline
     keep_warm: bool  # Whether to use templates that are kept warm, and to leave one.
 
 
-class _Pool:
+class _Cache:
     def __init__(self) -> None:
         # Held while a template starts or answers, which can take seconds.
         self.submitting = threading.Lock()
@@ -110,11 +110,11 @@ class _Pool:
         given = LaunchDescriptors(*submission.descriptors[: len(LaunchDescriptors._fields)])
         answer, is_new = None, self._hold(template).is_new
         try:
-            ready = template.get_ready(needs, given.directory, submission.patience)
+            ready = template.get_ready(needs, given.directory, submission.start_by)
             if isinstance(ready, Ready):
                 explaining.explain(ready, needs, is_new, submission.keep_warm)
                 order = submission.launch, submission.descriptors
-                ready = template.launch(needs, *order, submission.patience)
+                ready = template.launch(needs, *order, submission.start_by)
             answer = ready
         finally:
             if not isinstance(answer, Accepted):
@@ -151,36 +151,36 @@ class _Pool:
                     self._dismiss(template)
 
 
-_pool = _Pool()
+_cache = _Cache()
 
 
 @contextlib.contextmanager
 def running(submission: Submission) -> Iterator[None]:
     """Has a template start the launch. One for fresh interpreters does not stay afterwards."""
-    pool, waits = _pool, submission.patience.slices()
-    if not any(pool.submitting.acquire(timeout=seconds) for seconds in waits):
+    cache, waits = _cache, submission.start_by.slices()
+    if not any(cache.submitting.acquire(timeout=seconds) for seconds in waits):
         raise too_slow(submission.needs)
     try:
-        template = pool.submit(submission)
+        template = cache.submit(submission)
     finally:
-        pool.submitting.release()
+        cache.submitting.release()
     try:
         yield
     finally:
         stays = bool(submission.needs.idle_seconds)
-        pool.release(template, keep=stays, and_wait=not stays)
+        cache.release(template, keep=stays, and_wait=not stays)
 
 
 @atexit.register
 def dismiss_idle() -> None:
-    _pool.dismiss_idle()
+    _cache.dismiss_idle()
 
 
 def _forget_parents_templates() -> None:
-    global _pool
-    for template in _pool.templates:
+    global _cache
+    for template in _cache.templates:
         template.forget()
-    _pool = _Pool()
+    _cache = _Cache()
 
 
 os.register_at_fork(after_in_child=_forget_parents_templates)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import DeadlineExceededError, Error, UnavailableError
-from pjrt_bridge._launcher.control.requests import Patience
+from pjrt_bridge._launcher.control.requests import StartDeadline
 from pjrt_bridge._launcher.system import cpython, imports, proc, processes, title
 from pjrt_bridge._launcher.wire import kept, listing
 from pjrt_bridge._launcher.wire.channel import Channel
@@ -83,14 +83,14 @@ class Template:
         template._process, template.is_new = process, True
         return template
 
-    def get_ready(self, needs: Needs, directory: int, patience: Patience) -> object:
+    def get_ready(self, needs: Needs, directory: int, start_by: StartDeadline) -> object:
         """Ready or Unfit. Anything else means that it has ended, is stuck, or is a stranger."""
         self._channel.send(needs, [directory])
-        answer = self._answer(needs, patience, _SECONDS_FOR_OTHERS)
+        answer = self._answer(needs, start_by, _SECONDS_FOR_OTHERS)
         importing = None
         while answer == 0 or isinstance(answer, Importing):
             importing = answer.name if isinstance(answer, Importing) else None
-            answer = self._answer(needs, patience, None)
+            answer = self._answer(needs, start_by, None)
         if importing and answer is None:
             return Unfit("it died", left_out=LeftOut(importing, "the template died of that import"))
         self.is_new &= not isinstance(answer, Ready)
@@ -99,16 +99,16 @@ class Template:
         return answer
 
     def launch(
-        self, needs: Needs, launch: LaunchOrder, descriptors: list[int], patience: Patience
+        self, needs: Needs, launch: LaunchOrder, descriptors: list[int], start_by: StartDeadline
     ) -> object:
         """Accepted if it has begun. Otherwise it never will."""
         self._channel.send(launch, descriptors)
         # It answers at once and then forks, so the answer is worth having even if time is up.
-        return self._receive() if self._channel.wait(1) else self._answer(needs, patience, None)
+        return self._receive() if self._channel.wait(1) else self._answer(needs, start_by, None)
 
-    def _answer(self, needs: Needs, patience: Patience, at_most: float | None) -> object:
+    def _answer(self, needs: Needs, start_by: StartDeadline, at_most: float | None) -> object:
         started = busy_at = time.monotonic()
-        for seconds in patience.slices():
+        for seconds in start_by.slices():
             has_answer = self._channel.wait(seconds)
             self._read_output()
             if has_answer:
