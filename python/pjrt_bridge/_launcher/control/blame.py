@@ -37,6 +37,10 @@ class WorkerRecord:
         return self.ordinals[replica] if insist or replica not in self.unnumbered else None
 
     @property
+    def is_running(self) -> bool:
+        return bool(self.pid) and self.exit_code is None
+
+    @property
     def signal(self) -> int | None:
         return -self.exit_code if self.exit_code is not None and self.exit_code < 0 else None
 

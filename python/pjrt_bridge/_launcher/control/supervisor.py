@@ -13,11 +13,9 @@ from collections.abc import Callable
 
 from pjrt_bridge._errors import Error
 from pjrt_bridge._launcher.control.blame import WorkerRecord
-from pjrt_bridge._launcher.control.output import Output
-from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.requests import Requests, Stop
+from pjrt_bridge._launcher.control.setup import Setup
 from pjrt_bridge._launcher.control.stop_policy import Action, State, StopPolicy
-from pjrt_bridge._launcher.control.tracker import TrackerPipe
 from pjrt_bridge._launcher.control.writer import say
 from pjrt_bridge._launcher.system import stacks
 from pjrt_bridge._launcher.wire import messages
@@ -32,19 +30,13 @@ class Supervisor:
     """The attributes without an underscore say how the attempt went."""
 
     def __init__(
-        self,
-        assignment: Assignment,
-        deadline: float,
-        requests: Requests,
-        output: Output,
-        tracker: TrackerPipe,
-        on_change: Callable[[], None],
+        self, setup: Setup, deadline: float, requests: Requests, on_change: Callable[[], None]
     ) -> None:
         """`on_change` is called when the workers' pids or ranks may have changed."""
-        self._assignment = assignment
+        self._assignment = assignment = setup.assignment
         self._requests = requests
-        self._output = output
-        self._tracker = tracker
+        self._output = setup.output
+        self._tracker = setup.tracker
         self._on_change = on_change
         self._debuggers: list[int] = []
         self._channels: dict[Channel, Callable[[Channel], None]] = {}  # Those not yet ended.
