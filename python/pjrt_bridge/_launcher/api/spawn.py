@@ -156,6 +156,7 @@ def assign(
     script = main_module.locate()  # First: Python forgets its file when the main thread ends.
     call = pickling.pack_call(fn, args, planning.warn, shares_all=kind is PlainJob)
     job = kind(
+        call.pickled,
         [*sys.argv],
         [*sys.orig_argv],
         script,

@@ -166,8 +166,10 @@ class Supervisor:
         while reports in self._channels and reports.wait(0):
             message, descriptors = reports.receive()
             match message:
-                case messages.Returned(local_rank, ordinal):
-                    self.workers[local_rank].results[ordinal] = Parcel(descriptors).compact()
+                case messages.Returned(local_rank, ordinal, pickled):
+                    self.workers[local_rank].results[ordinal] = Parcel(
+                        pickled, descriptors
+                    ).compact()
                 case messages.Raised(local_rank) if not self.workers[local_rank].raised:
                     worker = self.workers[local_rank]
                     stopping = self.policy.state in _TOLD_TO_STOP

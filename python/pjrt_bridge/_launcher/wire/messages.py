@@ -18,6 +18,7 @@ from pjrt_bridge._values import EnvironmentChanges
 class FunctionJob:
     """Comes with the descriptors of a parcel that holds the function and its arguments."""
 
+    pickled: bytes | None  # That parcel's.
     argv: list[str]
     command: list[str]  # The caller's `sys.orig_argv`.
     main_module: dict[str, str]
@@ -210,6 +211,7 @@ class Returned:
 
     local_rank: int
     ordinal: int
+    pickled: bytes | None  # That parcel's.
 
 
 @dataclass(eq=False, repr=False)

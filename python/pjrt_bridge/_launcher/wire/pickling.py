@@ -15,9 +15,9 @@ import cloudpickle
 from pjrt_bridge import _frameworks
 from pjrt_bridge._errors import InvalidArgumentError, system_errors
 from pjrt_bridge._frameworks.framework import Journey
-from pjrt_bridge._launcher.system import blocks, sharing
+from pjrt_bridge._launcher.system import blocks, memory_files, sharing
 from pjrt_bridge._launcher.wire import by_value, main_module
-from pjrt_bridge._launcher.wire.parcel import Parcel
+from pjrt_bridge._launcher.wire.parcel import Packing, Parcel
 
 _DEEPEST_SEARCH = 8
 
@@ -28,7 +28,7 @@ _reading: contextvars.ContextVar[tuple[Parcel, bool]] = contextvars.ContextVar("
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(
         self,
-        file: IO[bytes],
+        file: IO[bytes] | Packing,
         journey: Journey,
         last_reducer: Callable[[object], Any] = sharing.refuse_endpoints,
     ) -> None:
@@ -74,8 +74,8 @@ class _Call:
         return self._reduced
 
 
-def _read_block(offset: int, size: int) -> blocks.Block:
-    return blocks.Block(_reading.get()[0].blocks, offset, size)
+def _read_block(file: int, offset: int, size: int) -> blocks.Block:
+    return blocks.Block(_reading.get()[0].descriptors[file], offset, size)
 
 
 class _Descriptor:
@@ -90,22 +90,26 @@ class _Descriptor:
 
 
 def _block_writer(parcel: Parcel) -> Callable[[int, int, int], object]:
+    file: int | None = None
+
     def write(address: int, size: int, page_offset: int) -> object:
-        return _Call(_read_block, blocks.write(parcel.blocks, address, size, page_offset), size)
+        nonlocal file
+        file = parcel.add(memory_files.create(), owned=True) if file is None else file
+        offset = blocks.write(parcel.descriptors[file], address, size, page_offset)
+        return _Call(_read_block, file, offset, size)
 
     return write
 
 
 def _pack_arguments(value: object, shares_all: bool) -> tuple[Parcel, set[str]]:
-    with contextlib.ExitStack() as on_failure:
-        parcel = on_failure.enter_context(contextlib.closing(Parcel.empty()))
+    with Packing() as packing:
+        parcel = packing.parcel
         spawning = sharing.Spawning(parcel, _Descriptor, shares_all)
         journey = Journey(False, _block_writer(parcel), parcel.kept.append, shares_all)
-        with parcel.open("wb") as file, spawning.in_effect():
-            pickler = _Pickler(file, journey, spawning.reduce)
+        with spawning.in_effect():
+            pickler = _Pickler(packing, journey, spawning.reduce)
             # A list is written in order, so the last entry has seen all of the first.
             pickler.dump([value, _Publication(pickler.definitions)])
-        on_failure.pop_all()
     parcel.modules, parcel.codes = [*pickler.definitions.modules], pickler.definitions.codes
     return parcel, pickler.definitions.two_valued
 
@@ -140,18 +144,16 @@ def pack_call(
 
 
 def pack_result(result: object) -> Parcel:
-    with _naming_culprit({"the result": result}, _dumps):
-        parcel = Parcel.empty()
-        with parcel.open("wb") as file:
-            _Pickler(file, Journey(True, _block_writer(parcel))).dump([result])
-    return parcel
+    with _naming_culprit({"the result": result}, _dumps), Packing() as packing:
+        _Pickler(packing, Journey(True, _block_writer(packing.parcel))).dump([result])
+    return packing.parcel
 
 
 def unpack_parcel(parcel: Parcel, is_last: bool = True) -> Any:
     """Closes the parcel, if this `is_last`."""
     token = _reading.set((parcel, is_last))
     try:
-        with parcel.open("rb") as file:
+        with parcel.open() as file:
             return _Unpickler(file, {}).load()[0]
     finally:
         _reading.reset(token)

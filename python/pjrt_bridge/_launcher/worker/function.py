@@ -46,7 +46,7 @@ class FunctionWorker(Worker[messages.FunctionJob]):
         if job.replica_count > 1 and self._order.launch.pipes_by_replica:
             streams.separate_replicas(job.replica_count, self._hand_over_pipes)
         family.join(job.family, self._order.local_rank, self._order.given.tracker)
-        parcel = Parcel(self._order.payloads)
+        parcel = Parcel(job.pickled, self._order.payloads)
         for prepare in job.preparations:
             prepare()
         with choices.held(job.choices):
@@ -69,7 +69,7 @@ class FunctionWorker(Worker[messages.FunctionJob]):
         result = fn(self._rank(), *args)
         if os.getpid() == self._pid:  # A child that the user's code forked is not the worker.
             with contextlib.closing(pickling.pack_result(result)) as parcel:
-                returned = messages.Returned(self._order.local_rank, self._rank())
+                returned = messages.Returned(self._order.local_rank, self._rank(), parcel.pickled)
                 self._reports.send(returned, parcel.descriptors)
             self._after_return(index)
 
