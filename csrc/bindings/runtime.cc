@@ -42,9 +42,7 @@ void SetReplication(py::handle devices) {
 
 void ShutDownAll() {
   WithoutGil(Shutdown);
-  py::dict modules = py::module_::import("sys").attr("modules");
-  constexpr char kPool[] = "pjrt_bridge._launcher.template.caller.cache";
-  if (modules.contains(kPool)) modules[kPool].attr("dismiss_idle")();
+  for (py::handle hook : py::module_::import("pjrt_bridge.native").attr("_on_shutdown")) hook();
 }
 
 }  // namespace
@@ -65,6 +63,7 @@ void BindRuntime(py::module_& module) {
              "store"_a = py::none(),
              "The process's one client, made if there is none. Thread-safe and idempotent.");
   module.def("is_initialized", IsInitialized, "Whether this process has a client that it can use.");
+  module.attr("_on_shutdown") = py::list();
   module.def("shutdown", ShutDownAll,
              "Releases the client and any idle template process. Safe to repeat.");
   module.def(

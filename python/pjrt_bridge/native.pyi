@@ -110,6 +110,7 @@ def set_replication_devices(devices: Iterable[Device | str]) -> None: ...
 
 # Private to the package.
 _registered_accelerators: dict[str, Accelerator]
+_on_shutdown: list[Callable[[], None]]
 
 def _plan_launch(
     kind: str,

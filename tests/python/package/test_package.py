@@ -125,6 +125,12 @@ def test_errors_pickle_whole(name, builtin):
             "python/pjrt_bridge/_launcher/**/*.py",
             r"""["']/proc/[\w{]|import ctypes|memfd|\b(runpy|atexit|threading|subprocess)\._""",
         ),
+        (
+            "python/pjrt_bridge/_launcher/**/*.py",
+            r"_frameworks\.(?!framework\b|import_hook\b)\w+(\.\w+)* import",
+        ),
+        ("csrc/**/*", r"pjrt_bridge\._launcher"),
+        ("python/pjrt_bridge/_[fe]*/**/*.py", r"pjrt_bridge\._launcher"),
         ("python/pjrt_bridge/_*/**/*.py", r"(?m)^\s*(import|from) (torch|lightning|jax)"),
     ],
 )
@@ -135,3 +141,24 @@ def test_dependencies_point_one_way(files, forbidden):
     ]
     assert sources
     assert [file.name for file in sources if re.search(forbidden, file.read_text())] == []
+
+
+def test_a_launchers_file_runs_in_one_kind_of_process():
+    shared = {"wire", "system"}
+    allowed = {
+        "api": {"control"},
+        "control": {"template.caller"},
+        "template.caller": {"control"},
+        "template": {"keeper.keeper"},  # Each forks the next, and calls its entry there.
+        "keeper": {"worker.entry"},
+    }
+    launcher, strays = ROOT / "python/pjrt_bridge/_launcher", []
+    for file in launcher.glob("*/**/*.py"):
+        folder = ".".join(file.parent.relative_to(launcher).parts)
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and "._launcher" in node.module:
+                names = [f"{node.module}.{each.name}.".split(".", 2)[2] for each in node.names]
+                starts = tuple(f"{each}." for each in {folder, *shared, *allowed.get(folder, ())})
+                strays += [(file.name, name) for name in names if not name.startswith(starts)]
+    assert strays == []
+    assert [file.name for file in launcher.glob("*.py")] == ["__init__.py"]

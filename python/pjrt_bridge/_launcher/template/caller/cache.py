@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from pjrt_bridge import native
 from pjrt_bridge._errors import UnavailableError
 from pjrt_bridge._launcher.control.requests import StartDeadline
 from pjrt_bridge._launcher.template.caller import explaining
@@ -183,4 +184,5 @@ def _forget_parents_templates() -> None:
     _cache = _Cache()
 
 
+native._on_shutdown.append(dismiss_idle)
 os.register_at_fork(after_in_child=_forget_parents_templates)
