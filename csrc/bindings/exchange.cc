@@ -106,6 +106,18 @@ void BindExchange(py::module_& module) {
   module.def("_exchange_by_process", internal::ExchangeByProcess, "on"_a = true);
   module.def("_note_return", internal::NoteReturn);
   module.def(
+      "_note_returned",
+      [](py::handle directory, int ordinal) {
+        internal::NoteReturned(FromText(directory, "directory"), ordinal);
+      },
+      "directory"_a, "ordinal"_a);
+  module.def(
+      "_restart_exchanges",
+      [](py::handle directory, int count) {
+        internal::RestartExchanges(FromText(directory, "directory"), count);
+      },
+      "directory"_a, "count"_a);
+  module.def(
       "_note_exit",
       [](py::handle directory, int process_index, int exit_code) {
         internal::NoteExited(FromText(directory, "directory"), process_index, exit_code);

@@ -85,6 +85,8 @@ Board::Board(std::string directory, int count, void* memory)
 
 Board::~Board() { munmap(header_, SizeFor(count_)); }
 
+void Board::Clear() const { std::memset(static_cast<void*>(header_), 0, SizeFor(count_)); }
+
 Board::Slot& Board::SlotOf(int ordinal, uint32_t round) const {
   return reinterpret_cast<Slot*>(header_ + 1)[2 * ordinal + round % 2];
 }

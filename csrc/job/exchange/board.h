@@ -17,6 +17,8 @@ class Board {
   ~Board();
 
   int count() const { return count_; }
+  // Makes it as new. No member may be using it.
+  void Clear() const;
   StatusOr<Values> Exchange(const Member& self, ExchangeCall call, std::string_view value,
                             const Patience& patience) const;
 

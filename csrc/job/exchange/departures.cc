@@ -1,12 +1,20 @@
 #include "job/exchange/departures.h"
 
+#include <unistd.h>
+
 #include "base/files.h"
 #include "base/text.h"
+#include "job/exchange/board.h"
 
 namespace pjrt_bridge::internal {
 
 void NoteReturned(const std::string& directory, int ordinal) {
   std::ofstream(StrCat(directory, "/returned-", ordinal));
+}
+
+void RestartExchanges(const std::string& directory, int count) {
+  for (int rank = 0; rank < count; ++rank) unlink(StrCat(directory, "/returned-", rank).c_str());
+  if (auto board = Board::Open(directory, count); board.ok()) (*board)->Clear();
 }
 
 void NoteExited(const std::string& directory, int process_index, int exit_code) {

@@ -6,7 +6,11 @@
 // be written is dropped: the wait that it would have ended then runs to its timeout.
 namespace pjrt_bridge::internal {
 
-void NoteReturned(const std::string& directory, int ordinal);
+PJRT_BRIDGE_API void NoteReturned(const std::string& directory, int ordinal);
+
+// For replicas that are called again. While none of the `count` is in an exchange, forgets which
+// have returned, and whatever round they had reached.
+PJRT_BRIDGE_API void RestartExchanges(const std::string& directory, int count);
 
 // `exit_code` is negative for a signal.
 PJRT_BRIDGE_API void NoteExited(const std::string& directory, int process_index, int exit_code);
