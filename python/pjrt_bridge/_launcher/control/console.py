@@ -57,6 +57,10 @@ class Console:
         self._in_bar = False  # Whether that line has been redrawn.
         self._at_line_start = True
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._holding)
+
     def show(self, speaker: Speaker, data: bytes) -> None:
         lines, newline, rest = data.rpartition(b"\n")
         if newline:

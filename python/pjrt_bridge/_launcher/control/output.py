@@ -80,9 +80,14 @@ class Output:
         for descriptor, pipe in [*self._pipes.items()]:
             if pipe.speaker.destination.has_no_reader:  # So the worker finds that out too.
                 self._close_pipe(descriptor)
-        if all(writer.has_room for writer in self._writers):
-            return [*self._pipes], HOLD_SECONDS
-        return [], 0.01
+        if not all(writer.has_room for writer in self._writers):
+            return [], 0.01
+        return [*self._pipes], HOLD_SECONDS if self._is_under_way() else float("inf")
+
+    def _is_under_way(self) -> bool:
+        """Whether something has been read, and not yet shown."""
+        assert self._console
+        return bool(self._unnumbered or self._console.is_holding or self._writers[0].backlog)
 
     def read(self, descriptor: int) -> bool:
         """Returns whether there may be more to read at once."""

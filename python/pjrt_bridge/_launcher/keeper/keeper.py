@@ -32,9 +32,6 @@ from pjrt_bridge._launcher.wire.messages import (
 from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker import entry
 
-# How often to check that the caller lives. Its socket shows its death at once, unless a process
-# that it forked has a copy.
-POLL_SECONDS = 0.25
 # How long what the workers left running may take to end by itself, by whether all went well.
 _SECONDS_FOR_ORPHANS = {True: 0.5, False: 0.1}
 _SECONDS_FOR_REPORT = 0.5
@@ -80,7 +77,8 @@ class Keeper:
             for descriptor in self._payloads:  # So that a pipe among them ends with its workers.
                 os.close(descriptor)
             self._witness.watch()  # Only now, since an earlier signal may have missed a worker.
-            while proc.is_alive(caller_pid) and self._serve():
+            caller = processes.Lifeline(caller_pid)
+            while proc.is_alive(caller_pid) and self._serve(caller):
                 pass
         except OSError as error:
             self._control.send(Broken(str(error)))
@@ -118,12 +116,12 @@ class Keeper:
         order = WorkerOrder(self._launch, local_rank, self._given, stack_file, self._payloads)
         entry.start(order, pipes, self._bequest)
 
-    def _serve(self) -> bool:
+    def _serve(self, caller: processes.Lifeline) -> bool:
         """Handles what is ready. Returns False once the caller has hung up."""
         poller = select.poll()
         poller.register(self._control, select.POLLIN)
         poller.register(self._children, select.POLLIN)
-        poller.poll(POLL_SECONDS * 1000)
+        poller.poll(caller.add_to(poller) * 1000)
         if not self._obey():
             return False
         reaped = self._children.reap()

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import select
 import signal
 import sys
 import time
@@ -13,6 +14,9 @@ from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher.system import proc, signal_state
 from pjrt_bridge._launcher.system.libc import libc
 
+_SECONDS_BETWEEN_LOOKS = 0.25
+_LONGEST_POLL = 3600
+_SYS_PIDFD_OPEN = 434  # On every architecture.
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 # Long enough for multiprocessing's resource tracker to remove a dead worker's shared memory.
@@ -138,6 +142,26 @@ def end_descendants(spared: Iterable[int] = (), patience: float = 0) -> None:
         for pid in pids:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
+
+
+class Lifeline:
+    """Lets a process sleep until another ends. A socket to it would not do, since something that
+    the other has forked may have a copy.
+    """
+
+    def __init__(self, pid: int) -> None:
+        self._descriptor: int = libc.syscall(_SYS_PIDFD_OPEN, pid, 0)
+
+    def add_to(self, poller: "select.poll") -> float:
+        """Returns how long the poll may last. Before Linux 5.3 there is only looking again."""
+        if self._descriptor < 0:
+            return _SECONDS_BETWEEN_LOOKS
+        poller.register(self._descriptor, select.POLLIN)
+        return _LONGEST_POLL
+
+    def close(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
 
 
 class ChildExits:

@@ -41,6 +41,7 @@ from pjrt_bridge._launcher.wire.messages import (
 _SECONDS_BEFORE_LEARNING = 0.2
 # The least time that a caller has between getting an answer and sending its next message.
 _SECONDS_TO_REPLY = 5
+_SHORTEST_SLEEP, _LONGEST_SLEEP = 0.05, 3600.0
 
 
 def main() -> None:
@@ -98,6 +99,7 @@ class _Template:
         self._order = order
         self._callers = [first]
         self._owner = None if order.addresses else first
+        self._lifeline = None if order.addresses else processes.Lifeline(first.pid)
         self._listener = kept.listen(order.addresses) if order.addresses else None
         self._preloads: Preloads | None = None
         self._last_used = time.monotonic()
@@ -122,7 +124,7 @@ class _Template:
 
     def serve(self) -> None:
         while self._running or not self._is_retired:
-            self._wait(keeper.POLL_SECONDS)
+            self._wait()
             self._clean_up_after_keepers()
             now = time.monotonic()
             if self._running:
@@ -141,14 +143,21 @@ class _Template:
                 self._listener = None
                 self._publish(is_busy=True)  # First, since anyone may take the address.
 
-    def _wait(self, seconds: float) -> None:
-        """Handles what is ready, or becomes so within the time."""
+    def _wait(self) -> None:
+        """Handles what is ready, or becomes so before anything else is due."""
         callers = {caller.channel.fileno(): caller for caller in self._callers}
         poller = select.poll()
         for descriptor in (*callers, self._children.fileno()):
             poller.register(descriptor, select.POLLIN)
         if self._listener:
             poller.register(self._listener, select.POLLIN)
+        seconds = _LONGEST_SLEEP
+        if not self._is_retired:
+            due = min(self._learn_at, math.inf if self._running else self._idle_at)
+            # What is overdue waits for a caller's next message.
+            seconds = min(seconds, max(due - time.monotonic(), _SHORTEST_SLEEP))
+            if self._lifeline:
+                seconds = min(seconds, self._lifeline.add_to(poller))
         self._publish(is_busy=False)
         ready = poller.poll(seconds * 1000)
         self._publish(is_busy=True)
@@ -252,7 +261,9 @@ class _Template:
         def become_keeper() -> None:
             job_signals.ignore()
             self._children.close()
-            for other in filter(None, [self._listener, self._listing, *self._callers]):
+            for other in filter(
+                None, [self._listener, self._listing, self._lifeline, *self._callers]
+            ):
                 other.close()
             for running in self._running.values():
                 running.close()
