@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import functools
 import importlib.machinery
 import importlib.util
 import os
@@ -83,24 +84,33 @@ class Script:
 
 
 def read_script() -> Script:
-    main = sys.modules["__main__"]
+    location = locate()
+    guarded, two_valued = _analyse(Path(location["path"]).read_bytes() if location else b"")
+    if guarded is None:
+        return Script(set(), set())
+    definitions = {
+        name
+        for name, value in [*vars(sys.modules["__main__"]).items()]
+        if name not in guarded and isinstance(value, (type, types.FunctionType))
+    }
+    return Script(definitions, two_valued)
+
+
+@functools.lru_cache(1)
+def _analyse(source: bytes) -> tuple[set[str] | None, set[str]]:
+    """The names that the guarded code sets, or None if there is no script. Then `two_valued`."""
     try:
-        tree = ast.parse(Path(location["path"]).read_bytes() if (location := locate()) else "")
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):
         tree = ast.parse("")
     if not tree.body:
-        return Script(set(), set())
+        return None, set()
     guarded: set[str] = set()
     for node in ast.walk(tree):
         if _is_guard(node):
             guarded.update(_defined_in(node))
         elif isinstance(node, ast.Global):
             guarded.update(node.names)
-    definitions = {
-        name
-        for name, value in [*vars(main).items()]
-        if name not in guarded and isinstance(value, (type, types.FunctionType))
-    }
     at_top: set[str] = set()
     read: set[str] = set()
     for statement in tree.body:
@@ -109,7 +119,7 @@ def read_script() -> Script:
         elif not _is_guard(statement):
             at_top.update(_defined_in(statement))
     altered = {name for node in ast.walk(tree) if _is_guard(node) for name in _altered_in(node)}
-    return Script(definitions, (guarded | altered) & at_top & read)
+    return guarded, (guarded | altered) & at_top & read
 
 
 def _altered_in(block: ast.AST) -> Iterator[str]:
