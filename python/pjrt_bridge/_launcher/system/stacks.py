@@ -22,7 +22,8 @@ _FILE_NAME = "pjrt-bridge-stacks"
 _ASK = signal.SIGURG
 INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
-_CALLERS = r"(worker/\w+|wire/main_module)"  # Our files that call the user's code.
+_CALLERS = r".*/_launcher/(worker/\w+|wire/main_module)\.py"  # Our files that call the user's code.
+_MACHINERY = r"(<frozen importlib.*>|.*/_launcher/(system/stacks|wire/arrival)\.py)"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
 # faulthandler's own handler marks no end. It writes the main thread last, down to `python -c`.
@@ -81,15 +82,28 @@ def collect(pids: Iterable[int]) -> dict[int, str]:
 
 
 def _readable(dump: bytes) -> str:
-    """One dump, with each stack cut where the user's code begins."""
+    """One dump, with the main thread first and each stack cut where the user's code begins."""
     text = dump.partition(_END)[0].decode(errors="replace")
-    threads = {}
-    for block in re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text):
-        block = re.sub(r'(?m)^  File ".*/_launcher/system/stacks\.py".*\n', "", block)
-        block = re.sub(rf'(?m)^  File ".*/_launcher/{_CALLERS}\.py".*\n(  .*\n)*', "", block)
+    heading, *blocks = re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text)
+    threads: dict[str, tuple[str, str]] = {}
+    for block in reversed(blocks):
+        title, _, frames = block.partition("\n")
         # A worker that answered late has answered both signals.
-        threads[block.lower().removeprefix("current ").partition("\n")[0]] = block
-    return re.sub(r"\nExtension modules: .*\n?", "", "".join(threads.values()))
+        threads.setdefault(title.lower().removeprefix("current "), (title, _users_part(frames)))
+    return heading + "\n".join(f"{title}\n{frames}" for title, frames in threads.values() if frames)
+
+
+def _users_part(frames: str) -> str:
+    """Empty for a thread of ours."""
+    lines = [line for line in frames.splitlines(keepends=True) if line.startswith("  ")]
+    lines = [line for line in lines if not re.match(rf'  File "{_MACHINERY}"', line)]
+    ours = (n for n, line in enumerate(lines) if re.match(rf'  File "{_CALLERS}"', line))
+    end = next(ours, len(lines))
+    if re.search(r"/_launcher/worker/attendant\.py", frames):
+        return ""
+    if end < len(lines) and lines[end].endswith(" in _next_call\n"):
+        return "  Between calls\n"
+    return "".join(lines[:end]) or "  In pjrt-bridge\n"
 
 
 def grouped(stacks_by_rank: dict[int, str]) -> str:
