@@ -32,8 +32,13 @@ def job_store(timeout: timedelta) -> dist.Store:
     return store
 
 
-def loopback_on_one_host() -> contextlib.AbstractContextManager[None]:
-    """Keeps the groups made meanwhile off the network, unless the user has chosen an interface."""
+def loopback_variables() -> dict[str, str]:
+    """They keep a job on one host off the network, unless the user has chosen an interface."""
     alone = native.placement().host_count == 1 and not native._hosts_are_guessed()
     names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME") if alone else ()
-    return variables.changed_environment({name: os.environ.get(name, "lo") for name in names})
+    return {name: os.environ.get(name, "lo") for name in names}
+
+
+def loopback_on_one_host() -> contextlib.AbstractContextManager[None]:
+    """For the groups that are made meanwhile."""
+    return variables.changed_environment(loopback_variables())

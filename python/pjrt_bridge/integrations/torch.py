@@ -4,6 +4,7 @@ Importing this module also lets `world_size()` and the other counters trace unde
 """
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
@@ -14,11 +15,12 @@ import torch.distributed as dist
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._frameworks.framework import required
+from pjrt_bridge._frameworks.torch import cutting
 from pjrt_bridge._frameworks.torch.job_store import TorchStore
 from pjrt_bridge._launcher.control.planning import warn
-from pjrt_bridge.integrations import _rendezvous, _teardown, _torch_tpu
+from pjrt_bridge.integrations import _mending, _rendezvous, _teardown, _torch_tpu
 
-__all__ = ["TorchStore", "process_group"]
+__all__ = ["TorchStore", "ensure_process_group", "process_group"]
 
 
 @contextlib.contextmanager
@@ -31,25 +33,8 @@ def process_group(
     The backend is by default gloo on cpu, nccl on cuda and xccl on xpu, and the timeout is torch's
     for that backend. It makes no PJRT client.
     """
-    place = pb.placement()
-    device, usual_backend = _own_device_and_backend(place)
-    backend = "".join((backend or "").lower().split()).strip(",") or usual_backend
-    on_device = _backend_for(device, backend)
-    meeting_timeout = timeout or dist.constants.default_pg_timeout
-    if timeout is None and on_device == "nccl":  # torch sees it only when it is the sole backend.
-        timeout = dist.constants.default_pg_nccl_timeout
-    _frameworks.apply_remedies()
-    _teardown.wait_for_last(meeting_timeout)
     with _rendezvous.loopback_on_one_host():
-        _make_current(device)
-        dist.init_process_group(
-            backend,
-            store=_rendezvous.job_store(meeting_timeout),
-            rank=place.process_index,
-            world_size=place.process_count,
-            timeout=timeout,
-            device_id=device if on_device in ("nccl", "xccl") else None,
-        )
+        device, on_device = _make_group(backend, timeout)
 
         def abandon() -> None:
             _make_current(device)
@@ -66,6 +51,50 @@ def process_group(
                 _teardown.begin(abandon)
             raise
         _destroy()
+
+
+def ensure_process_group(*modules: torch.nn.Module, backend: str | None = None) -> torch.device:
+    """Makes torch's default process group if there is none, or if the last is broken, and returns
+    this replica's device. Call it on every rank.
+
+    After a call of a `Group` was cut short, it also readies the DDP `modules` to go on.
+    """
+    _teardown.wait_for_last(dist.constants.default_pg_timeout)
+    ddp_modules = _mending.ddp_modules_in(modules)
+    if dist.is_initialized() and cutting.is_broken(dist.distributed_c10d):
+        _destroy()
+    if dist.is_initialized():
+        device, _ = _own_device_and_backend(pb.placement())
+        _make_current(device)
+    else:
+        os.environ.update(_rendezvous.loopback_variables())  # For later subgroups too.
+        device, _ = _make_group(backend, None)
+    for module in ddp_modules:
+        _mending.mend(module)
+    return device
+
+
+def _make_group(backend: str | None, timeout: timedelta | None) -> tuple[torch.device, str | None]:
+    """Returns this replica's device, and the backend that serves it."""
+    place = pb.placement()
+    device, usual_backend = _own_device_and_backend(place)
+    backend = "".join((backend or "").lower().split()).strip(",") or usual_backend
+    on_device = _backend_for(device, backend)
+    meeting_timeout = timeout or dist.constants.default_pg_timeout
+    if timeout is None and on_device == "nccl":  # torch sees it only when it is the sole backend.
+        timeout = dist.constants.default_pg_nccl_timeout
+    _frameworks.apply_remedies()
+    _teardown.wait_for_last(meeting_timeout)
+    _make_current(device)
+    dist.init_process_group(
+        backend,
+        store=_rendezvous.job_store(meeting_timeout),
+        rank=place.process_index,
+        world_size=place.process_count,
+        timeout=timeout,
+        device_id=device if on_device in ("nccl", "xccl") else None,
+    )
+    return device, on_device
 
 
 def _backend_for(device: torch.device, backend: str) -> str | None:

@@ -8,6 +8,9 @@ from pjrt_bridge._frameworks.framework import optional_remedy, required
 
 _TABLES = ("pg_map", "pg_names", "pg_group_ranks", "pg_backend_config", "tags_to_pg", "pg_to_tag")
 
+# By each DDP module, a list of the group that must outlive its reducer.
+ddp_modules: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
 
 def outlive_reducers(ddp_module: Any) -> None:
     """Has a DDP module let go of its group last, which prevents a deadlock.
@@ -23,10 +26,10 @@ def outlive_reducers(ddp_module: Any) -> None:
     def make_reducer_and_hold_group(self: Any, *args: object, **kwargs: object) -> None:
         make_reducer(self, *args, **kwargs)
         with optional_remedy():
-            group = required(self, "process_group")
+            held = ddp_modules[self] = [required(self, "process_group")]
             for name in ("reducer", "logger"):
                 # pybind11 calls back only after it has destroyed the C++ object.
-                weakref.finalize(required(self, name), id, group).atexit = False
+                weakref.finalize(required(self, name), id, held).atexit = False
 
     ddp._ddp_init_helper = make_reducer_and_hold_group
 

@@ -1,0 +1,87 @@
+"""Libraries' collectives, for ending a call that is in one. Any thread may use these.
+
+Only torch's can be freed. No library is imported from here.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pjrt_bridge._frameworks.framework import optional_remedy
+from pjrt_bridge._frameworks.torch import cutting, recorder
+
+ADVICE = (
+    "A collective was cut short, so torch's process groups are broken. Call "
+    "pjrt_bridge.integrations.torch.ensure_process_group(model) on every rank to go on."
+)
+
+
+@dataclass
+class Counts:
+    """How far one process has come."""
+
+    # By the name of each group that it is in: the group's size, and the collectives it has begun.
+    groups: dict[str, tuple[int, int]] = field(default_factory=dict)
+    is_broken: bool = False  # Whether it knows that its groups cannot be used.
+
+
+def _distributed() -> Any:
+    """None unless it has a process group. Another thread may still be importing torch."""
+    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    is_ready = hasattr(sys.modules.get("torch"), "distributed") and hasattr(c10d, "new_group")
+    return c10d if c10d and is_ready and c10d.is_initialized() else None
+
+
+def counts(error: BaseException | None = None) -> Counts:
+    """`error` is the exception that has just ended a call."""
+    if c10d := _distributed():
+        with optional_remedy():
+            if error and cutting.is_from_backend(error):
+                cutting.break_groups(c10d)
+            return Counts(cutting.count_collectives(c10d), cutting.is_broken(c10d))
+        return Counts(is_broken=True)
+    return Counts()
+
+
+def are_out_of_step(processes: Iterable[Counts]) -> bool:
+    """Given every process's counts, at a time when none begins another collective."""
+    by_group: dict[str, list[tuple[int, int]]] = {}
+    for process in processes:
+        if process.is_broken:
+            return True
+        for name, count in process.groups.items():
+            by_group.setdefault(name, []).append(count)
+    return any(len({*each}) > 1 or len(each) != each[0][0] for each in by_group.values())
+
+
+def is_ahead_of(other: Counts) -> bool:
+    """Whether this process has begun a collective that the other, which has stopped, never did."""
+    own = counts().groups
+    return any(own[name][1] > count for name, (_, count) in other.groups.items() if name in own)
+
+
+def is_unfinished() -> bool:
+    """Whether a collective is known to be under way."""
+    return bool(_distributed()) and recorder.has_unfinished()
+
+
+def release() -> None:
+    """Ends every wait in a collective with an error, here and in the peers. The groups break."""
+    if c10d := _distributed():
+        with optional_remedy():
+            cutting.break_groups(c10d)
+
+
+def before_next_step(act: Callable[[], None]) -> Callable[[], None] | None:
+    """Has `act` called where a step of training begins. Returns what undoes that, or None if there
+    is no such place.
+    """
+    return cutting.before_forward(act) if _distributed() else None
+
+
+def settle(are_groups_broken: bool) -> None:
+    """In every process, once all are back from a call that was cut short."""
+    cutting.note_cut()
+    if are_groups_broken:
+        release()
