@@ -37,9 +37,10 @@ from pjrt_bridge.native import (
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from pjrt_bridge._exchanges.calls import all_gather, barrier, broadcast
+    from pjrt_bridge._launcher.api.group import Group
     from pjrt_bridge._launcher.api.launch import Launch
     from pjrt_bridge._launcher.api.spawn import spawn, start
-    from pjrt_bridge._launcher.worker.identity import restart_count
+    from pjrt_bridge._launcher.system.identity import restart_count, state
     from pjrt_bridge.native import (
         Accelerator,
         Availability,
@@ -58,13 +59,15 @@ if TYPE_CHECKING:
     )
 else:
     _HOMES = {
+        "Group": "_launcher.api.group",
         "Launch": "_launcher.api.launch",
         "all_gather": "_exchanges.calls",
         "barrier": "_exchanges.calls",
         "broadcast": "_exchanges.calls",
-        "restart_count": "_launcher.worker.identity",
+        "restart_count": "_launcher.system.identity",
         "spawn": "_launcher.api.spawn",
         "start": "_launcher.api.spawn",
+        "state": "_launcher.system.identity",
     }
 
     def __getattr__(name: str) -> object:
@@ -81,6 +84,13 @@ else:
         return sorted(__all__)
 
 
+def load_ipython_extension(shell: object) -> None:
+    """For `%load_ext pjrt_bridge`, which adds `%%ranks`."""
+    from pjrt_bridge._notebook.magic import register
+
+    register(shell)
+
+
 __all__ = [
     "Accelerator",
     "Availability",
@@ -92,6 +102,7 @@ __all__ = [
     "Error",
     "Executable",
     "FailedPreconditionError",
+    "Group",
     "InvalidArgumentError",
     "KeyValueStore",
     "Launch",
@@ -129,5 +140,6 @@ __all__ = [
     "shutdown",
     "spawn",
     "start",
+    "state",
     "world_size",
 ]

@@ -43,6 +43,19 @@ class Error(RuntimeError):
     def __str__(self) -> str:
         return f"{self.code.name}: {self.message}\n{self.hint}".rstrip()
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. A worker's own traceback is in the text, so the cause is left out."""
+        import traceback
+
+        hidden = ("IPython.", "pjrt_bridge.", "concurrent.futures.")
+        frames = traceback.StackSummary.extract(
+            (frame, line)
+            for frame, line in traceback.walk_tb(self.__traceback__)
+            if not str(frame.f_globals.get("__name__")).startswith(hidden)
+        )
+        lines = ["Traceback (most recent call last):", *map(str.rstrip, frames.format())]
+        return [*lines[: len(lines) * bool(frames)], f"{type(self).__name__}: {self}"]
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.message, self.hint), vars(self)
 

@@ -22,7 +22,7 @@ import pjrt_bridge as pb
 from pjrt_bridge import native
 from pjrt_bridge._launcher.api import spawn as launching
 from pjrt_bridge._launcher.control.planning import Assignment
-from pjrt_bridge._launcher.worker import identity
+from pjrt_bridge._launcher.system import identity
 from pjrt_bridge.integrations import _rendezvous, _xla_collectives, _xla_group
 
 __all__ = ["spawn"]

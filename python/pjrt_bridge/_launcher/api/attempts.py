@@ -18,12 +18,11 @@ from pjrt_bridge._launcher.api.launch import Succeeded
 from pjrt_bridge._launcher.control import blame
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.requests import CalledOffError, Requests, Stop
+from pjrt_bridge._launcher.control.results import unpack_results
 from pjrt_bridge._launcher.control.setup import Setup
 from pjrt_bridge._launcher.control.supervisor import Supervisor
 from pjrt_bridge._launcher.control.workers import Workers
 from pjrt_bridge._launcher.control.writer import say
-from pjrt_bridge._launcher.wire import pickling
-from pjrt_bridge._launcher.wire.parcel import Parcel
 
 
 class Attempts:
@@ -37,6 +36,7 @@ class Attempts:
         self._has_workers = threading.Event()
         deadline = time.monotonic() + (self._settings.timeout or math.inf)
         self._setup = Setup(assignment)
+        self.output = self._setup.output
         self.workers = Workers(self._setup, self.requests, deadline)  # The latest set.
 
     def abandon(self) -> None:
@@ -108,7 +108,7 @@ class Attempts:
             raise blame.timeout_error(self._settings.timeout, workers)
         if not attempt.failures:
             results = {key: value for each in workers for key, value in each.results.items()}
-            return Succeeded(_unpack_results, results)
+            return Succeeded(unpack_results, results)
         # Ctrl-C or the deferred SIGTERM is about to end the caller, before it could show the error.
         self.requests.want_an_end()
         is_ending = self.requests.sigterm or Stop.INTERRUPT in self.requests.stops
@@ -126,17 +126,3 @@ class Attempts:
 
 def _cancelled() -> NoReturn:
     raise make_error(StatusCode.CANCELLED, "The launch was stopped before it had finished.")
-
-
-def _unpack_results(parcels: dict[int, Parcel]) -> list[Any]:
-    results = []
-    for ordinal in sorted(parcels):
-        try:
-            results.append(pickling.unpack_parcel(parcels[ordinal]))
-        except Exception as error:
-            raise make_error(
-                StatusCode.DATA_LOSS,
-                f"Cannot unpickle the result of rank {ordinal}: {error!r}",
-                "Return plain data, or objects whose classes the caller can import.",
-            ) from error
-    return results

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge._launcher.control.settings import Settings
-from pjrt_bridge._launcher.system import variables
+from pjrt_bridge._launcher.system import identity, variables
 from pjrt_bridge._values import LaunchPlan
 
 T = TypeVar("T")
@@ -59,6 +59,7 @@ def _call_on_threads(fn: Callable[..., T], args: Sequence[Any], count: int) -> l
     def replica(index: int, own_args: Sequence[Any]) -> None:
         try:
             native._bind_replica(index)
+            identity.replica.index = index
             result = fn(native.global_ordinal(), *own_args)
             outcomes.put((native.global_ordinal(), result))
         except BaseException as error:

@@ -12,6 +12,7 @@ from pjrt_bridge._launcher.api import join
 from pjrt_bridge._launcher.api.attempts import Attempts
 from pjrt_bridge._launcher.api.in_place import InPlace
 from pjrt_bridge._launcher.api.launch import Launch
+from pjrt_bridge._launcher.api.tracebacks import without_our_frames
 from pjrt_bridge._launcher.control import planning, rendezvous
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.settings import Preload, Settings
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@without_our_frames
 def spawn(
     fn: Callable[..., T],
     args: Sequence[Any] = (),
@@ -68,6 +70,7 @@ def spawn(
     return run_to_end(prepare(**locals()))
 
 
+@without_our_frames
 def start(
     fn: Callable[..., T],
     args: Sequence[Any] = (),

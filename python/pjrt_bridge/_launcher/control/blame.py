@@ -2,10 +2,11 @@
 
 import contextlib
 import signal
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pjrt_bridge._errors import DeadlineExceededError, WorkerError
-from pjrt_bridge._launcher.system import processes
+from pjrt_bridge._launcher.system import processes, stacks
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import Raised
 from pjrt_bridge._launcher.wire.parcel import Parcel
@@ -51,6 +52,10 @@ class WorkerRecord:
         return self.exit_code != 0 or len(self.results) < self.expected_results
 
     @property
+    def has_finished(self) -> bool:
+        return self.exit_code == 0 and not self.failed
+
+    @property
     def lost_a_peer(self) -> bool:
         return bool(self.raised and self.raised.lost_peer)
 
@@ -86,18 +91,33 @@ class WorkerRecord:
         return f"exited with status {self.exit_code}{without}"
 
 
+class CallRecord(WorkerRecord):
+    """The same for one replica of a lasting worker, in one call."""
+
+    @property
+    def has_finished(self) -> bool:
+        return bool(self.results)
+
+    def outcome(self) -> str:
+        if self.has_finished:
+            return "finished"
+        if self.raised and not self.told_to_stop_first:
+            return super().outcome()
+        return "was interrupted" if self.raised else "was still running"
+
+
 def _implausibility(worker: WorkerRecord) -> tuple[bool, ...]:
     lost_connection = bool(worker.raised and worker.raised.lost_connection)
     is_verdict = bool(worker.raised and worker.raised.is_for_caller)
     return worker.was_stopped, worker.lost_a_peer, is_verdict, lost_connection
 
 
-def find_culprit(failures: list[WorkerRecord]) -> WorkerRecord:
+def find_culprit(failures: Sequence[WorkerRecord]) -> WorkerRecord:
     """The first of `failures` that is not a mere consequence of another."""
     return min(failures, key=_implausibility)
 
 
-def failure_error(culprit: WorkerRecord, workers: list[WorkerRecord]) -> BaseException:
+def failure_error(culprit: WorkerRecord, workers: Sequence[WorkerRecord]) -> BaseException:
     """Unpickles the worker's exception, which may import the user's modules."""
     cause = _rebuild_exception(culprit)
     if cause and culprit.raised and culprit.raised.is_for_caller:
@@ -114,7 +134,7 @@ def _shortened(text: str) -> str:
     return f"{text[:half]} ... ({left_out} more characters) ... {text[-half:]}"
 
 
-def describe_failure(culprit: WorkerRecord, workers: list[WorkerRecord]) -> WorkerError:
+def describe_failure(culprit: WorkerRecord, workers: Sequence[WorkerRecord]) -> WorkerError:
     details = culprit.raised.traceback if culprit.raised else culprit.stack
     lines = [f"Rank {culprit.rank} (pid {culprit.pid}) {culprit.outcome()}"]
     lines += ["", _shortened(details).rstrip(), ""] if details else []
@@ -138,9 +158,9 @@ def _rebuild_exception(worker: WorkerRecord) -> BaseException | None:
     return None
 
 
-def _hint(culprit: WorkerRecord, workers: list[WorkerRecord]) -> str:
+def _hint(culprit: WorkerRecord, workers: Sequence[WorkerRecord]) -> str:
     if culprit.lost_a_peer:
-        if finished := [str(w.rank) for w in workers if w.exit_code == 0 and not w.failed]:
+        if finished := [str(w.rank) for w in workers if w.has_finished]:
             return (
                 f"It lost a peer, and rank {', '.join(finished)} had finished. Make every rank "
                 "call the same collectives, the same number of times."
@@ -156,16 +176,19 @@ def _hint(culprit: WorkerRecord, workers: list[WorkerRecord]) -> str:
     return ""
 
 
-def timeout_error(seconds: float | None, workers: list[WorkerRecord]) -> DeadlineExceededError:
+def timeout_error(seconds: float | None, workers: Sequence[WorkerRecord]) -> DeadlineExceededError:
     sections = [f"The workers did not finish within {seconds:g} s."]
+    late = {}
     for worker in workers:
+        if worker.stack and not worker.has_finished and (worker.was_stopped or not worker.raised):
+            late[worker.rank] = _shortened(worker.stack)
+            continue
         state = "was still running" if worker.was_stopped else worker.outcome()
-        stack = (
-            worker.raised.traceback if worker.raised and not worker.was_stopped else worker.stack
-        )
+        details = worker.raised.traceback if worker.raised and not worker.was_stopped else ""
         sections.append(
-            f"Rank {worker.rank} (pid {worker.pid}) {state}\n{_shortened(stack)}".rstrip()
+            f"Rank {worker.rank} (pid {worker.pid}) {state}\n{_shortened(details)}".rstrip()
         )
+    sections += [stacks.grouped(late, "still running")] if late else []
     return DeadlineExceededError(
         "\n\n".join(sections),
         "Raise the timeout, or look for a rank that is not where the others are waiting for it.",

@@ -1,8 +1,10 @@
 """Several workers' streams on one screen: whole lines, tags and progress bars."""
 
 import codecs
+import contextvars
 import functools
 import re
+import sys
 import time
 from typing import TextIO
 
@@ -37,6 +39,24 @@ class Destination:
         except Exception as error:
             self._stream = None
             say(f"the workers' output cannot be shown, and the job goes on without it: {error}")
+
+
+class CallDestination(Destination):
+    """For lasting workers: the stream as it was when the present call was made, in that call's
+    context, by which a notebook knows the cell. Between calls, the stream as it is now.
+    """
+
+    def __init__(self, name: str) -> None:
+        super().__init__(None)
+        self.call: tuple[TextIO | None, contextvars.Context] | None = None
+        self._name = name
+        self._latest: TextIO | None = None
+
+    def write(self, data: bytes) -> None:
+        stream, context = self.call or (getattr(sys, self._name), contextvars.Context())
+        if stream is not self._latest:
+            self._stream = self._latest = stream
+        context.run(super().write, data)
 
 
 class Speaker:

@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from pjrt_bridge._launcher.control.console import HOLD_SECONDS, Console, Destination, Speaker
@@ -36,24 +36,29 @@ class _Pipe:
 class Output:
     def __init__(self, settings: Settings, ranks: Iterable[int]) -> None:
         """Opens the logs of `ranks`. Any others are opened when they are first written."""
-        streams = {1: (sys.stdout, sys.__stdout__), 2: (sys.stderr, sys.__stderr__)}
         for stream in filter(None, (sys.stdout, sys.stderr)):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         self.is_by_rank = bool(settings.tag_output or settings.log_dir)
-        self.piped = tuple(
-            number
-            for number, (present, original) in streams.items()
-            if self.is_by_rank or settings.shows or present is not original
-        )
         self._settings = settings
-        self._destinations = {number: Destination(streams[number][0]) for number in self.piped}
+        self._destinations = self._choose_destinations()
+        self.piped = tuple(self._destinations)
         self._logs = Logs(settings.log_dir, ranks) if settings.log_dir else None
         self._pipes: dict[int, _Pipe] = {}
         self._unnumbered: list[tuple[_Pipe, bytes]] = []
         # The console's, then the logs': a paused reader must not hold up a log.
         self._writers: list[Writer] = []
         self._console: Console | None = None
+
+    def direct(self) -> tuple[int, ...]:
+        """Which of descriptors 1 and 2 a worker may write to as the caller's streams now are."""
+        if self.is_by_rank or self._settings.shows:
+            return ()
+        return (1,) * (sys.stdout is sys.__stdout__) + (2,) * (sys.stderr is sys.__stderr__)
+
+    def _choose_destinations(self) -> Mapping[int, Destination]:
+        streams = {1: sys.stdout, 2: sys.stderr}
+        return {n: Destination(streams[n]) for n in streams if n not in self.direct()}
 
     def start(self) -> None:
         if self.piped:
@@ -87,7 +92,8 @@ class Output:
     def _is_under_way(self) -> bool:
         """Whether something has been read, and not yet shown."""
         assert self._console
-        return bool(self._unnumbered or self._console.is_holding or self._writers[0].backlog)
+        has_backlog = self._writers[0].backlog or self._writers[-1].backlog
+        return bool(self._unnumbered or self._console.is_holding or has_backlog)
 
     def read(self, descriptor: int) -> bool:
         """Returns whether there may be more to read at once."""
@@ -109,14 +115,17 @@ class Output:
     def drain(self) -> None:
         """For when the workers are gone."""
         for descriptor in [*self._pipes]:
-            for _ in range(16):  # As much as a pipe can hold. Another user's process may refill it.
-                if not self.read(descriptor):
-                    break
+            self._read_all(descriptor)
             if descriptor in self._pipes:
                 self._close_pipe(descriptor)
         self._deliver_unnumbered(insist=True)
         if self._console:
             self._console.release_all()
+
+    def _read_all(self, descriptor: int) -> None:
+        for _ in range(16):  # As much as a pipe can hold. Another process may keep refilling it.
+            if not self.read(descriptor):
+                break
 
     def close(self, is_hurried: Callable[[], bool]) -> None:
         """Waits for all to be written, but once `is_hurried`, only briefly."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pjrt_bridge import native
+from pjrt_bridge._launcher.control.line import Line
 from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.wire.messages import Job
 from pjrt_bridge._launcher.wire.parcel import Parcel
@@ -30,6 +31,7 @@ class Assignment:
     numbered_late: bool = False
     # Told each worker's local rank and exit code, on the supervising thread.
     on_exit: Callable[[int, int], None] | None = None
+    line: Line | None = None  # For a LastingJob.
 
     def ordinals(self, local_rank: int) -> list[int]:
         """The planned ranks of one process's replicas."""

@@ -13,6 +13,7 @@ from pjrt_bridge._errors import (
     system_errors,
 )
 from pjrt_bridge._launcher.control import rendezvous
+from pjrt_bridge._launcher.control.call_output import CallOutput
 from pjrt_bridge._launcher.control.output import Output
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.settings import template_lifetime
@@ -69,7 +70,7 @@ class Setup:
             undo.callback(self.tracker.close)
             ranks = map(assignment.ordinals, range(plan.selection.process_count))
             known = [] if assignment.numbered_late else [rank for each in ranks for rank in each]
-            self.output = Output(settings, known)
+            self.output = (CallOutput if assignment.line else Output)(settings, known)
             undo.pop_all()
 
     def close(self, is_hurried: Callable[[], bool]) -> None:

@@ -69,9 +69,15 @@ class Supervisor:
                 self._heed_requests()
                 if action := self.policy.take_action(time.monotonic()):
                     self._perform(action)
+                if self._assignment.line and self.policy.state is not State.RUNNING:
+                    self._assignment.line.hang_up()  # An idle worker may outlive any signal.
                 self._pump(self.policy.next_action_at() - time.monotonic())
         finally:
             self._finish()
+
+    @property
+    def is_debugging(self) -> bool:
+        return bool(self._debuggers)
 
     def _heed_requests(self) -> None:
         requests, now = self._requests, time.monotonic()
@@ -178,6 +184,8 @@ class Supervisor:
                     self._note_failure(local_rank)
                 case messages.Opened(local_rank, replica):
                     self._add_pipes(descriptors, local_rank, replica)
+                case messages.Listening(local_rank) if self._assignment.line:
+                    self._assignment.line.connect(self.workers[local_rank].ordinals, descriptors)
                 case messages.Numbered(local_rank, replica, ordinal):
                     self.workers[local_rank].ordinals[replica] = ordinal
                     self.workers[local_rank].unnumbered.discard(replica)

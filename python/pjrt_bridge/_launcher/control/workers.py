@@ -7,7 +7,7 @@ again close when the caller hangs up on them, and all others after that one call
 import contextlib
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from pjrt_bridge._launcher.control.requests import Requests, StartDeadline
 from pjrt_bridge._launcher.control.setup import Setup
@@ -44,14 +44,23 @@ class Workers:
         return [worker.pid for worker in self.supervisor.workers if worker.pid]
 
     def stacks(self) -> str:
-        running = [each for each in self.supervisor.workers if each.is_running]
-        found = stacks.collect([worker.pid for worker in running])
-        places = {rank: found[worker.pid] for worker in running for rank in worker.ordinals}
-        return stacks.grouped(places) or "No worker is running."
+        return stacks.grouped(self.stacks_by_rank()) or "No worker is running."
+
+    def stacks_by_rank(self, ranks: Container[int] | None = None) -> dict[int, str]:
+        """Of those that are running, by default all."""
+        pids = {
+            rank: worker.pid
+            for worker in self.supervisor.workers
+            for rank in worker.ordinals
+            if worker.is_running and (ranks is None or rank in ranks)
+        }
+        found = stacks.collect({*pids.values()})
+        return {rank: found[pid] for rank, pid in pids.items()}
 
     def run(self, on_start: Callable[[], None]) -> None:
         """Returns or raises once every process is gone. `on_start` is called when all have pids."""
         setup, supervisor, path = self._setup, self.supervisor, directory.choose()
+        self.directory = path
         self._on_start = on_start
         with contextlib.ExitStack() as stack:
             self._listing = stack.enter_context(contextlib.closing(listing.Entry(listing.LAUNCH)))

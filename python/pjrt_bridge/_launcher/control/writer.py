@@ -28,7 +28,10 @@ def say(message: str, level: int = logging.WARNING) -> None:
 
 
 class Writer:
-    """Does writes in order, on a thread of its own. One thread gives them, and none may raise."""
+    """Does writes in order, on a thread of its own. One thread at a time gives them.
+
+    None may raise.
+    """
 
     def __init__(self) -> None:
         self._writes: queue.SimpleQueue[tuple[Callable[[], None], int] | None] = queue.SimpleQueue()
@@ -48,6 +51,13 @@ class Writer:
     def submit(self, write: Callable[[], None], size: int = 0) -> None:
         self._given += size
         self._writes.put((write, size))
+
+    def marker(self) -> threading.Lock:
+        """A lock that is released once all that has been given so far is written."""
+        lock = threading.Lock()
+        lock.acquire()
+        self.submit(lock.release)
+        return lock
 
     def close(self) -> None:
         """The thread ends when it has done the rest."""

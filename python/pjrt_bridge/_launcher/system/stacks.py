@@ -12,7 +12,7 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from pjrt_bridge._launcher.system import memory_files, processes
@@ -22,7 +22,8 @@ _FILE_NAME = "pjrt-bridge-stacks"
 _ASK = signal.SIGURG
 INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
-_CALLERS = r".*/_launcher/(worker/\w+|wire/main_module)\.py"  # Our files that call the user's code.
+# Our files that call the user's code.
+_CALLERS = r".*/(_launcher/(worker/\w+|wire/main_module)|_notebook/cell)\.py"
 _MACHINERY = r"(<frozen importlib.*>|.*/_launcher/(system/stacks|wire/arrival)\.py)"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
@@ -106,7 +107,7 @@ def _users_part(frames: str) -> str:
     return "".join(lines[:end]) or "  In pjrt-bridge\n"
 
 
-def grouped(stacks_by_rank: dict[int, str]) -> str:
+def grouped(stacks_by_rank: dict[int, str], state: str = "") -> str:
     """Ranks that are in the same place share a section. The smallest group comes first."""
     places = collections.defaultdict(list)
     for rank, text in sorted(stacks_by_rank.items()):
@@ -115,6 +116,14 @@ def grouped(stacks_by_rank: dict[int, str]) -> str:
         )
     unknown = "No stack: it is starting, ending or stopped, or is a program and not a script."
     return "\n\n".join(
-        f"Rank{'s' * (len(ranks) > 1)} {', '.join(map(str, ranks))}:\n{place or unknown}"
+        f"{name_ranks(ranks).capitalize()}{_being(ranks, state)}:\n{place or unknown}"
         for place, ranks in sorted(places.items(), key=lambda item: len(item[1]))
     )
+
+
+def name_ranks(ranks: Collection[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(ranks)))}"
+
+
+def _being(ranks: list[int], state: str) -> str:
+    return state and f" {'were' if len(ranks) > 1 else 'was'} {state}"

@@ -56,7 +56,7 @@ class Reducer:
             if module.__name__ == "__main__" and self._workers_have(obj):
                 return NotImplemented  # cloudpickle would send it by value.
             if type(obj) is types.FunctionType and module.__name__ == "__main__":
-                self.two_valued |= self._script.two_valued & {*_names_in(obj.__code__)}
+                self.two_valued |= self._script.two_valued & {*names_in(obj.__code__)}
             return self._noting_name(obj, module, default(obj))
         if module is None or self._is_importable(module):
             return default(obj)
@@ -137,11 +137,11 @@ def _fill_module(module: types.ModuleType, contents: dict[str, object]) -> None:
         vars(module).setdefault(name, value)  # One that is coming home keeps its own.
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
+def names_in(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
+            yield from names_in(constant)
 
 
 def _load_code(marshalled: bytes, source: Any) -> Any:

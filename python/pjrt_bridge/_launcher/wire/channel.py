@@ -10,6 +10,7 @@ import os
 import pickle
 import select
 import socket
+import struct
 from collections.abc import Sequence
 from typing import BinaryIO
 
@@ -20,6 +21,10 @@ _PACKET_SIZE = 16384
 _MOST_DESCRIPTORS = 250  # Linux allows 253 in a packet.
 _IN_FILE = b"in a file"
 _IN_SOCKET = b"in a socket"
+_ROOM_FOR_DESCRIPTORS = socket.CMSG_SPACE((_MOST_DESCRIPTORS + 1) * array.array("i").itemsize)
+# As plain numbers, since an operation on an enum's flags takes longer than the system call.
+_QUIETLY, _CLOSE_ON_EXEC = int(socket.MSG_NOSIGNAL), int(socket.MSG_CMSG_CLOEXEC)
+_LOST_DESCRIPTORS = int(socket.MSG_CTRUNC)
 
 
 def memory_file() -> BinaryIO:
@@ -85,11 +90,19 @@ class Channel:
             self._send(_IN_SOCKET, [far.fileno()])
 
     def _send(self, packet: bytes, descriptors: Sequence[int]) -> None:
-        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))
         try:
-            self._socket.sendmsg([packet], [rights] if descriptors else [], socket.MSG_NOSIGNAL)
+            if descriptors:
+                rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))
+                self._socket.sendmsg([packet], [rights], _QUIETLY)
+            else:
+                self._socket.send(packet, _QUIETLY)
         except ConnectionError:
             return
+
+    def limit_waits(self, seconds: float) -> None:
+        """From now on `receive` raises BlockingIOError after so long. That costs no system call."""
+        limit = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
 
     def wait(self, seconds: float | None) -> bool:
         """Whether `receive` would now return at once."""
@@ -105,17 +118,14 @@ class Channel:
 
     def receive(self) -> tuple[object, list[int]]:
         """The next message and its descriptors. A bare byte is an int; the end is None."""
-        descriptors = array.array("i")
-        room = socket.CMSG_SPACE((_MOST_DESCRIPTORS + 1) * descriptors.itemsize)
         try:
             packet, rights, flags, _ = self._socket.recvmsg(
-                _PACKET_SIZE, room, socket.MSG_CMSG_CLOEXEC
+                _PACKET_SIZE, _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC
             )
         except ConnectionResetError:  # The peer left mail unread. Its own is still to come.
             return self.receive()
-        for _, _, data in rights:
-            descriptors.frombytes(data)
-        if flags & socket.MSG_CTRUNC:
+        descriptors = array.array("i", rights[0][2]).tolist() if rights else []
+        if flags & _LOST_DESCRIPTORS:
             for descriptor in descriptors:
                 os.close(descriptor)
             raise make_error(
@@ -133,4 +143,4 @@ class Channel:
             return message, received
         if packet == _IN_FILE:
             packet = read_and_close(descriptors.pop())
-        return pickle.loads(packet), descriptors.tolist()
+        return pickle.loads(packet), descriptors

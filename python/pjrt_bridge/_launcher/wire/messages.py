@@ -35,6 +35,12 @@ class PlainJob(FunctionJob):
     """
 
 
+class LastingJob(FunctionJob):
+    """Its workers only unpickle that parcel. They then take calls until the caller hangs up."""
+
+    direct: tuple[int, ...] = ()  # See `Surroundings`. These hold until the first call.
+
+
 @dataclass(eq=False, repr=False)
 class ScriptJob:
     argv: list[str]
@@ -221,7 +227,7 @@ class Raised:
     summary: str
     traceback: str
     pickled: bytes | None
-    is_exit: bool  # SystemExit or KeyboardInterrupt.
+    is_exit: bool  # SystemExit, KeyboardInterrupt, or the like.
     is_interrupt: bool
     is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
     lost_peer: bool  # Whether it is what the failure of another rank causes.
@@ -249,3 +255,10 @@ class Numbered:
 class Debugging:
     local_rank: int
     active: bool
+
+
+@dataclass(eq=False, repr=False)
+class Listening:
+    """From a lasting worker. Comes with a channel to its attendant, then one to each replica."""
+
+    local_rank: int

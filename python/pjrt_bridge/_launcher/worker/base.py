@@ -8,12 +8,12 @@ from collections.abc import Callable
 from typing import Generic, NoReturn, TypeVar, cast
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher.system import directory, family, signal_state, stacks, title
+from pjrt_bridge._launcher.system import directory, family, identity, signal_state, stacks, title
 from pjrt_bridge._launcher.wire import messages
 from pjrt_bridge._launcher.wire.arrival import Arrival
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.steps import Bequest
-from pjrt_bridge._launcher.worker import failure, identity, leaving, streams
+from pjrt_bridge._launcher.worker import failure, leaving, streams
 
 J = TypeVar("J", bound=messages.FunctionJob | messages.ScriptJob)
 
@@ -45,6 +45,10 @@ class Worker(Generic[J]):
     def _enter(self) -> None:
         native._enter_worker()
 
+    def _direct(self) -> set[int]:
+        """Which of descriptors 1 and 2 are the caller's own."""
+        return {1, 2} - {*self._order.launch.piped}
+
     def _prepare_and_work(self) -> None:
         launch = self._order.launch
         stacks.record_in(self._order.stack_file)
@@ -53,8 +57,7 @@ class Worker(Generic[J]):
         identity.announce_rank = self._announce_rank
         sys.path[:] = launch.sys_path
         sys.argv, sys.orig_argv = [*self._job.argv], [*self._job.command]
-        has_peers = len(launch.worker_environments) > 1
-        streams.write_at_once({1, 2} - {*launch.piped} if has_peers else set())
+        streams.write_at_once(self._direct() if len(launch.worker_environments) > 1 else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
         self._arrival.begin()

@@ -16,6 +16,7 @@ from pjrt_bridge._launcher.system import (
 from pjrt_bridge._launcher.wire.channel import memory_file, read_and_close
 from pjrt_bridge._launcher.wire.messages import (
     FunctionJob,
+    LastingJob,
     PlainJob,
     ProgramJob,
     ScriptJob,
@@ -24,10 +25,12 @@ from pjrt_bridge._launcher.wire.messages import (
 from pjrt_bridge._launcher.wire.steps import Bequest
 from pjrt_bridge._launcher.worker.base import Worker
 from pjrt_bridge._launcher.worker.function import FunctionWorker, PlainWorker
+from pjrt_bridge._launcher.worker.lasting import LastingWorker
 from pjrt_bridge._launcher.worker.script import ScriptWorker
 
 _KINDS: dict[type, type[Worker[Any]]] = {
     FunctionJob: FunctionWorker,
+    LastingJob: LastingWorker,
     PlainJob: PlainWorker,
     ScriptJob: ScriptWorker,
 }
@@ -66,8 +69,10 @@ def _take_place(order: WorkerOrder, pipes: dict[int, tuple[int, int]]) -> None:
         os.dup2(given.stdin, 0)
     for target, direct in ((1, given.stdout), (2, given.stderr)):
         os.dup2(pipes[target][1] if target in pipes else direct, target)
-    for descriptor in (given.directory, given.stderr, *sum(pipes.values(), ())):
+    for descriptor in (given.directory, *sum(pipes.values(), ())):
         os.close(descriptor)
+    if not isinstance(launch.job, LastingJob):
+        os.close(given.stderr)
     # A command leads its process group, as under a shell. A function does not, as under
     # multiprocessing, so that it may call setsid().
     if not isinstance(launch.job, FunctionJob):
@@ -81,7 +86,8 @@ def _take_place(order: WorkerOrder, pipes: dict[int, tuple[int, int]]) -> None:
 def _set_inheritable(order: WorkerOrder, inheritable: bool) -> None:
     given = order.given
     kept = given.reports, given.tracker, given.stdin, given.stdout, order.stack_file
-    for descriptor in (*kept, *order.payloads):
+    stderr = [given.stderr] if isinstance(order.launch.job, LastingJob) else []
+    for descriptor in (*kept, *stderr, *order.payloads):
         os.set_inheritable(descriptor, inheritable)
 
 

@@ -15,6 +15,10 @@ from pjrt_bridge._launcher.wire.messages import Raised
 _LONGEST_SUMMARY = 1000
 
 
+class CallEnded(BaseException):
+    """In a lasting worker: the call has failed on another rank, or has timed out."""
+
+
 def exit_code(error: BaseException) -> int:
     if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
         return int(error.code or 0) & 0xFF
@@ -47,7 +51,7 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
         summary[:_LONGEST_SUMMARY] + " ..." * (len(summary) > _LONGEST_SUMMARY),
         "".join(text.format()),
         pickling.try_pickle(error),
-        is_exit=isinstance(error, (SystemExit, KeyboardInterrupt)),
+        is_exit=isinstance(error, (SystemExit, KeyboardInterrupt, CallEnded)),
         is_interrupt=isinstance(error, KeyboardInterrupt),
         is_for_caller=isinstance(error, MissingGuardError) or _frameworks.is_verdict(error),
         lost_peer=means_lost_peer(error) or _frameworks.means_lost_peer(summary),
@@ -58,7 +62,7 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
 def _users_frames(error: BaseException) -> types.TracebackType | None:
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__name__", "").startswith(
-        ("pjrt_bridge._launcher.", "runpy")
+        ("pjrt_bridge._launcher.", "pjrt_bridge._notebook.", "runpy")
     ):
         frames = frames.tb_next
     return frames

@@ -9,10 +9,10 @@ from typing import Any
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import Error
-from pjrt_bridge._launcher.system import family
+from pjrt_bridge._launcher.system import family, identity
 from pjrt_bridge._launcher.wire import main_module, messages, pickling
 from pjrt_bridge._launcher.wire.parcel import Parcel
-from pjrt_bridge._launcher.worker import choices, failure, identity, leaving, streams
+from pjrt_bridge._launcher.worker import choices, failure, leaving, streams
 from pjrt_bridge._launcher.worker.base import Worker
 
 
@@ -71,10 +71,7 @@ class FunctionWorker(Worker[messages.FunctionJob]):
             with contextlib.closing(pickling.pack_result(result)) as parcel:
                 returned = messages.Returned(self._order.local_rank, self._rank(), parcel.pickled)
                 self._reports.send(returned, parcel.descriptors)
-            self._after_return(index)
-
-    def _after_return(self, index: int) -> None:
-        native._note_return()
+            native._note_return()
 
     def _report(self, error: BaseException) -> None:
         super()._report(error)

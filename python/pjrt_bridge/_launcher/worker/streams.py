@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TextIO
 
-from pjrt_bridge._launcher.worker import identity
+from pjrt_bridge._launcher.system import identity
 
 _NAMES = {1: "stdout", 2: "stderr"}
 

@@ -8,7 +8,7 @@ import pytest
 
 import pjrt_bridge as pb
 from pjrt_bridge._launcher.api import spawn as launching
-from pjrt_bridge._launcher.worker import identity
+from pjrt_bridge._launcher.system import identity
 from support.running import COMMAND, PROGRAMS, run
 from support.workers import announce, await_file
 

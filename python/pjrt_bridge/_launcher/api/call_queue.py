@@ -1,0 +1,302 @@
+"""A group's calls, one at a time and in order, and the group's end.
+
+A call that finds no other waiting is made by its own thread, since handing it over would take
+longer than a small call does. All else is done by the queue's thread, where no Ctrl-C can land.
+"""
+
+import collections
+import concurrent.futures
+import contextlib
+import logging
+import os
+import queue
+import sys
+import threading
+from typing import Any, cast
+
+from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
+from pjrt_bridge._frameworks import collectives
+from pjrt_bridge._launcher.api.attempts import Attempts
+from pjrt_bridge._launcher.api.launch import Launch
+from pjrt_bridge._launcher.control import blame
+from pjrt_bridge._launcher.control.call import Call, Caller, Cause
+from pjrt_bridge._launcher.control.call_output import CallOutput
+from pjrt_bridge._launcher.control.line import Line
+from pjrt_bridge._launcher.control.planning import Assignment
+from pjrt_bridge._launcher.control.results import unpack_results
+from pjrt_bridge._launcher.control.writer import say
+from pjrt_bridge._launcher.system import stacks
+from pjrt_bridge._launcher.wire.messages import LastingJob
+
+_LONGEST_WAIT = 0.1  # The main thread runs signal handlers only between waits.
+
+
+class QueuedCall(Call):
+    is_handed_over = False
+    is_done = False
+    error: BaseException | None = None
+    future: "CallFuture | None" = None
+    gate: "threading.Lock | None" = None  # Held until it is done. Only shortens the wait.
+
+
+class CallFuture(concurrent.futures.Future[list[Any]]):
+    call: QueuedCall | None = None
+
+    def result(self, timeout: float | None = None) -> list[Any]:
+        """Ctrl-C here ends the call."""
+        __tracebackhide__ = True
+        try:
+            return super().result(timeout)
+        except KeyboardInterrupt:
+            if call := self.call:
+                call.cause = call.cause or Cause.CTRL_C
+            raise
+
+
+class CallQueue(Launch[None]):
+    """A launch whose workers take calls."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._line = assignment.line = Line(assignment.plan.selection.process_count)
+        try:
+            attempts = Attempts(assignment)
+        except BaseException:
+            self._line.close()
+            raise
+        super().__init__(attempts)
+        self.output = cast(CallOutput, attempts.output)
+        cast(LastingJob, assignment.job).direct = self.output.direct()
+        self._workers = attempts.workers
+        self._caller = Caller(self._line, self._workers, self.output, lambda: self._has_ended)
+        self._grace_period = assignment.settings.grace_period
+        self._pending: collections.deque[QueuedCall] = collections.deque()  # The first is running.
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._is_closing = False
+        self._ending: BaseException | None = None  # What ended the group, once that has been told.
+        self._server = threading.Thread(target=self._serve, name="pjrt-bridge calls", daemon=True)
+
+    def open(self) -> None:
+        """Returns once every worker is ready for a call."""
+        try:
+            self._server.start()
+            self._begin()
+            while not self._line.connected.acquire(timeout=0.02):
+                if self._has_ended:
+                    self.results()
+                    raise make_error(StatusCode.CANCELLED, "The group was stopped as it started.")
+            self.pids()
+        except BaseException as error:
+            self._stop_after(error)
+            self.close_soon()
+            raise
+
+    def run(self, call: QueuedCall) -> list[Any]:
+        pending = self._pending
+        self._check_open()
+        try:
+            pending.append(call)
+            if pending[0] is call and self._line.is_open and self._caller.attempt(call):
+                call.is_done = True
+                self._remove(call)
+            else:
+                self._hand_over(call)
+                self._wait_for(call)
+        except BaseException as error:
+            call.cause = call.cause or Cause.of(error)
+            self._remove(call) if call.is_done else self._hand_over(call)
+            if call.number:  # Another Ctrl-C ends only this wait.
+                self._wait_for(call)
+            raise
+        if call.error:
+            raise call.error
+        return unpack_results(call.results)
+
+    def submit(self, call: QueuedCall) -> CallFuture:
+        self._check_open()
+        future = call.future = CallFuture()
+        future.call, call.is_handed_over = call, True
+        self._pending.append(call)
+        self._bell.put(None)
+        if self._is_closing and not self._server.is_alive():  # Another thread has just closed it.
+            self._finish(call)
+        return future
+
+    def close_soon(self) -> None:
+        """The workers end after the calls that have been made. Safe in a finaliser."""
+        self._is_closing = True
+        self._bell.put(None)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Waits for that. After an `error` in the caller it first cuts those calls short."""
+        self._own_work()
+        for call in [*self._pending] if error else ():
+            call.cause = call.cause or Cause.of(error)
+        self.close_soon()
+        if threading.current_thread() is self._server:
+            return
+        self._stop_if_interrupted(self._wait_for_end)
+        if error or self._ending:
+            self.stop()
+        else:
+            self._ending = FailedPreconditionError("It was closed.")
+            self.results()
+
+    def _wait_for_end(self) -> None:
+        while self._line.is_open and not self.wait(0.005):
+            pass
+        if not self.wait(max(self._grace_period, 1)):
+            say(f"the group's workers have yet to end, and wait as Python does.\n{self.stacks()}")
+            self.wait()
+        self._server.join()
+
+    def _settle(self) -> None:
+        uncaught = getattr(sys, "last_value", None)
+        with contextlib.suppress(Error):
+            for call in [*self._pending] if id(uncaught) != self._earlier_uncaught else ():
+                call.cause = call.cause or Cause.of(uncaught)
+            self.close_soon()
+            self._stop_if_interrupted(self._wait_for_end)
+        super()._settle()
+
+    def _check_open(self) -> None:
+        if os.getpid() != self._pid:
+            self._own_work()
+        if self._is_closing:
+            raise FailedPreconditionError("The group is closed.", "Make a new one.")
+
+    def _remove(self, call: QueuedCall) -> None:
+        if self._pending and self._pending[0] is call:
+            self._pending.popleft()
+        if self._pending or self._is_closing:
+            self._bell.put(None)
+
+    def _hand_over(self, call: QueuedCall) -> None:
+        if not call.is_handed_over:
+            call.gate = threading.Lock()
+            call.gate.acquire()
+            call.is_handed_over = True
+        self._bell.put(None)
+
+    def _wait_for(self, call: QueuedCall) -> None:
+        while not call.is_done:
+            if threading.current_thread() is self._server or not self._server.is_alive():
+                self._drain()  # For a future's callback, or a call that came as the group closed.
+            if call.gate and not call.is_done:
+                call.gate.acquire(timeout=_LONGEST_WAIT)
+
+    def _serve(self) -> None:
+        while self._pending or not self._is_closing:
+            self._bell.get()
+            self._drain()
+        self._line.hang_up()
+        self.wait()
+        self._line.close()
+
+    def _drain(self) -> None:
+        while self._pending and (call := self._pending[0]).is_handed_over:
+            if call.future and not call.future.set_running_or_notify_cancel():
+                call.future = None
+                call.cause = Cause.CANCELLED
+            try:
+                call.error = self._perform(call)
+            except BaseException as error:  # Such as a lack of descriptors.
+                call.error = error
+            self._finish(call)
+
+    def _perform(self, call: QueuedCall) -> BaseException | None:
+        try:
+            if (
+                not (call.number or call.cause)
+                and self._line.is_open
+                and self._caller.attempt(call)
+            ):
+                return None
+        except Exception:
+            self._recover(call)
+            raise
+        self._recover(call)
+        if not self._line.is_open or self._has_ended:
+            return self._end_after(call)
+        return self._error_of(call)
+
+    def _recover(self, call: QueuedCall) -> None:
+        if call.number:
+            self._caller.recover(call, self._grace_period)
+        if call.lost:
+            self._line.hang_up()
+
+    def _finish(self, call: QueuedCall) -> None:
+        call.parcel.close()
+        self._remove(call)
+        call.is_done = True
+        if call.gate:
+            call.gate.release()
+        if future := call.future:
+            future.call = call.future = None
+            try:
+                if call.error:
+                    raise call.error
+                results = unpack_results(call.results)
+            except BaseException as error:
+                future.set_exception(error.with_traceback(None))
+            else:
+                future.set_result(results)
+
+    def _end_after(self, call: QueuedCall) -> BaseException:
+        """Waits until the workers are gone. The first call to ask is told the cause itself."""
+        if self._ending:
+            cause = getattr(self._ending, "message", repr(self._ending)).partition("\n")[0]
+            return FailedPreconditionError(f"The group has ended. {cause}", "Make a new one.")
+        if call.lost:
+            why = (
+                f"{stacks.name_ranks(call.lost).capitalize()} did not come back from a call that "
+                "was cut short, within the grace period."
+            )
+            self._ending = FailedPreconditionError(why)
+            places = stacks.grouped(self._workers.stacks_by_rank(call.lost))
+            self.stop()
+            if call.cause in (Cause.CTRL_C, Cause.CANCELLED):
+                say(f"{why} The group has ended.\n{places}", logging.ERROR)
+            return _with_hint(self._error_of(call), f"{why} The group has ended.\n{places}")
+        try:
+            self.results()
+            self._ending = make_error(StatusCode.CANCELLED, "Its workers were told to end.")
+        except BaseException as error:
+            self._ending = error
+        return self._ending
+
+    def _error_of(self, call: QueuedCall) -> BaseException:
+        workers = self._workers.supervisor.workers
+        pids = {rank: worker.pid for worker in workers for rank in worker.ordinals}
+        records = {rank: blame.CallRecord([rank], 1, pid=pids[rank]) for rank in call.ranks}
+        for rank, record in records.items():
+            record.stack = (call.stacks or {}).get(rank, "")
+            if rank in call.results:
+                call.results[rank].close()
+                record.results = {} if record.stack else {rank: call.results[rank]}
+            if failed := call.failures.get(rank):
+                record.raised = failed.raised
+                record.told_to_stop_first = failed.was_cut or bool(record.stack)
+        failures = [records[rank] for rank in call.failures]
+        error: BaseException
+        if call.cause is Cause.TIMEOUT:
+            error = blame.timeout_error(call.timeout, [*records.values()])
+        elif failures and not call.cause:
+            error = blame.failure_error(blame.find_culprit(failures), [*records.values()])
+        else:
+            error = make_error(StatusCode.CANCELLED, "The call was stopped before it had finished.")
+            # The caller has an exception of its own, and may never see this one.
+            if told := [each for each in failures if each.is_worth_telling]:
+                say(
+                    str(blame.describe_failure(blame.find_culprit(told), [*records.values()])),
+                    logging.ERROR,
+                )
+            if call.are_groups_broken:
+                say(collectives.ADVICE)
+        return _with_hint(error, collectives.ADVICE) if call.are_groups_broken else error
+
+
+def _with_hint(error: BaseException, hint: str) -> BaseException:
+    if isinstance(error, Error):
+        error.hint = f"{error.hint}\n{hint}".strip()
+    return error
