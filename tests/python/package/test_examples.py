@@ -41,6 +41,7 @@ def test_examples(command, last_line):
         "find_hang.py",
         "jax_export.py",
         "test_shards.py",
+        "test_with_group.py",
         "hugging_face_trainer.py",
         "with_accelerate.py",
     ],
