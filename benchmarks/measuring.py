@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -52,6 +53,17 @@ def output_of(*command: object, env: dict[str, str] | None = None) -> str:
 
 def json_of(*command: object, env: dict[str, str] | None = None) -> Any:
     return json.loads(output_of(*command, env=env).splitlines()[-1])
+
+
+def offline_seconds(*command: object) -> float:
+    """The last number that a Python program prints, in a network namespace with only loopback.
+    Ray and Monarch listen on every interface, and may report their use.
+    """
+    unshare = ["unshare", "-n" if os.geteuid() == 0 else "-rn"]
+    with_loopback = [sys.executable, HERE.parent / "tests/support/with_loopback.py"]
+    env = {"RAY_USAGE_STATS_ENABLED": "0"}
+    printed = output_of(*unshare, *with_loopback, sys.executable, *command, env=env)
+    return float(re.findall(r"(?m)^[\d.e-]+$", printed)[-1])
 
 
 def medians(rounds: int, **measures: Callable[[], float]) -> dict[str, float]:

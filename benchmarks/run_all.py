@@ -8,7 +8,16 @@ from pathlib import Path
 import startup
 from measuring import Row
 
-SUITES = ("startup", "eight_workers", "calls", "scaling", "large_values", "restarts", "exchanges")
+SUITES = (
+    "startup",
+    "eight_workers",
+    "calls",
+    "scaling",
+    "large_values",
+    "restarts",
+    "exchanges",
+    "groups",
+)
 
 
 def draw(rows: list[Row], path: Path) -> None:

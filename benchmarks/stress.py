@@ -29,6 +29,7 @@ from pjrt_bridge._launcher.wire import listing
 
 WORKERS = 3
 HANG_SECONDS = 20
+SECONDS = {"fork": 0.12, "kept": 0.12, "group": 0.55}  # About how long a kind of launch takes.
 SIGNALS = [
     signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2,
     signal.SIGSEGV, signal.SIGABRT,
@@ -72,6 +73,37 @@ def work_with_gloo(rank: int) -> None:
     torch.distributed.destroy_process_group()
 
 
+def make_a_mistake(rank: int) -> None:
+    if rank == 1:
+        raise ZeroDivisionError
+    pb.barrier()
+
+
+def call_a_group() -> None:
+    with pb.Group(WORKERS, accelerator="cpu", grace_period=1) as group:
+        group.run(work)
+        try:
+            group.run(make_a_mistake)
+        except pb.WorkerError as error:
+            if not isinstance(error.__cause__, ZeroDivisionError):
+                raise
+        group.submit(work).result()
+
+
+def launch(kind: str) -> None:
+    if kind == "group":
+        return call_a_group()
+    pb.spawn(
+        work_with_gloo if kind == "gloo" else work,
+        nprocs=WORKERS,
+        accelerator="cpu",
+        grace_period=1,
+        preload="torch" if kind == "gloo" else kind != "fresh",
+        env={"PJRT_BRIDGE_KEEP_WARM": "60" if kind == "kept" else None},
+    )
+    return None
+
+
 def serve_as_caller() -> None:
     """Makes a launch for each line of input, and prints how it ended."""
     del sys.modules["__main__"].__file__  # Workers need none of this file's imports.
@@ -87,14 +119,7 @@ def serve_as_caller() -> None:
         try:
             try:
                 launching = True
-                pb.spawn(
-                    work_with_gloo if kind == "gloo" else work,
-                    nprocs=WORKERS,
-                    accelerator="cpu",
-                    grace_period=1,
-                    preload="torch" if kind == "gloo" else kind != "fresh",
-                    env={"PJRT_BRIDGE_KEEP_WARM": "60" if kind == "kept" else None},
-                )
+                launch(kind)
             finally:
                 launching = False
         except BaseException as error:
@@ -156,7 +181,7 @@ class Trial:
     def run(self, kind: str) -> tuple[str, str, list[str]]:
         """The role that was signalled, how the launch ended, and what went wrong."""
         caller = self._launch(kind)
-        time.sleep(self._random.uniform(0, 0.12 if kind in ("fork", "kept") else 0.4))
+        time.sleep(self._random.uniform(0, SECONDS.get(kind, 0.4)))
         roles = self._roles(caller.pid)
         role = self._random.choice([*roles, *["worker"] * 2 * ("worker" in roles)])
         victim, number = self._random.choice(roles[role]), self._random.choice(SIGNALS)
@@ -216,6 +241,7 @@ def main() -> int:
     parser.add_argument("--launches", type=int, default=1000)
     parser.add_argument("--gloo", type=float, default=0.1, help="the share that runs real DDP")
     parser.add_argument("--keep-warm", type=float, default=0.3, help="the share that is kept warm")
+    parser.add_argument("--groups", type=float, default=0.2, help="the share that calls a group")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--caller", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -228,8 +254,10 @@ def main() -> int:
         try:
             with_gloo = round(options.launches * options.gloo)
             kept = round(options.launches * options.keep_warm)
-            plain = range(options.launches - with_gloo - kept)
+            groups = round(options.launches * options.groups)
+            plain = range(options.launches - with_gloo - kept - groups)
             results = [trial.run("fork" if n % 10 else "fresh") for n in plain]
+            results += [trial.run("group") for _ in range(groups)]
             trial.end_caller()
             results += [trial.run("kept") for _ in range(kept)]
             processes.send_signal([each.pid for each in _adopted_templates()], signal.SIGTERM)
