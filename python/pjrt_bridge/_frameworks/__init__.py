@@ -5,7 +5,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from pjrt_bridge._frameworks import (
     hugging_face,
@@ -17,6 +17,7 @@ from pjrt_bridge._frameworks import (
     testing,
     torch,
     torch_xla,
+    warning_filters,
 )
 from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer, optional_remedy
 
@@ -82,6 +83,19 @@ def describes(module_name: str) -> bool:
 
 def preparations() -> list[Callable[[], None]]:
     return [each.preparation(module) for each, module in _imported() if each.preparation]
+
+
+def call_settings() -> object:
+    """In the caller, what a call takes along: the warning filters, while pytest runs a test.
+
+    It is plain data, and equals the last unless something has changed.
+    """
+    return warning_filters.describe() if testing.is_in_test() else None
+
+
+def apply_call_settings(settings: object) -> None:
+    """In a worker, just before its replicas call the function. Replaces any earlier settings."""
+    warning_filters.adopt(cast("warning_filters.Filters | None", settings))
 
 
 def is_verdict(error: BaseException) -> bool:

@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib
 import importlib.machinery
+import os
 import sys
 from collections.abc import Callable
 from types import CodeType
@@ -12,6 +13,10 @@ from typing import Any
 from pjrt_bridge._frameworks.framework import Framework, Journey, Reducer, required
 
 _OUTCOMES = ("skip", "xfail", "fail")
+
+
+def is_in_test() -> bool:
+    return "pytest" in sys.modules and "PYTEST_CURRENT_TEST" in os.environ
 
 
 def _preparation(pytest: Any) -> Callable[[], None]:
