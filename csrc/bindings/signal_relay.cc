@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "bindings/bind.h"
@@ -20,6 +21,10 @@ int launch_count = 0;
 struct sigaction previous[NSIG];
 bool is_installed[NSIG], was_replaced[NSIG];
 std::atomic<pid_t> owner{0};
+// Python's handler of SIGTERM when the first of the running launches was asked for. That one runs
+// after the workers have ended, and any other at once.
+PyObject* first_term_handler = nullptr;
+std::atomic<bool> has_new_term_handler{false};
 
 std::atomic<int> senders{0};
 std::atomic<bool> term_deferred{false};
@@ -34,22 +39,27 @@ void Broadcast(int number) {
   --senders;
 }
 
+// Whether the relay calls the program's own handler when the signal comes.
+bool IsChained(int number) {
+  auto handler = previous[number].sa_handler;
+  return handler != SIG_DFL && handler != SIG_IGN && (number != SIGTERM || has_new_term_handler);
+}
+
 void Relay(int number, siginfo_t* info, void* context) {
   int saved_errno = errno;
   const struct sigaction& before = previous[number];
   if (getpid() != owner) {  // A child that the caller forked during a launch.
     sigaction(number, &before, nullptr);
     raise(number);
-  } else if (number == SIGTERM) {
-    term_deferred = true;
-    Broadcast(number);
   } else if (number == SIGTSTP) {
     Broadcast(SIGSTOP);
     raise(SIGSTOP);
     Broadcast(SIGCONT);
   } else {
+    bool is_chained = IsChained(number);
+    if (number == SIGTERM && !is_chained && before.sa_handler != SIG_IGN) term_deferred = true;
     Broadcast(number);
-    if (before.sa_handler != SIG_DFL && before.sa_handler != SIG_IGN) {
+    if (is_chained) {
       before.sa_flags& SA_SIGINFO ? before.sa_sigaction(number, info, context)
                                   : before.sa_handler(number);
     }
@@ -57,28 +67,48 @@ void Relay(int number, siginfo_t* info, void* context) {
   errno = saved_errno;
 }
 
-void InstallHandlers() {
+// Puts the relay in front of `before`, which is the signal's present action.
+void Install(int number, const struct sigaction& before) {
+  previous[number] = before;
+  is_installed[number] = false;
+  // A program that handles or ignores Ctrl-Z does not mean to stop.
+  if (number == SIGTSTP && before.sa_handler != SIG_DFL) return;
+  // Ctrl-C must still end the caller, or do nothing, as it did.
+  if (number == SIGINT && !IsChained(number)) return;
   struct sigaction action = {};
   action.sa_sigaction = Relay;
+  // A handler in Python runs only once the signal has broken into the main thread's wait.
+  action.sa_flags = SA_SIGINFO | (IsChained(number) ? before.sa_flags : SA_RESTART);
+  is_installed[number] = sigaction(number, &action, nullptr) == 0;
+}
+
+void InstallHandlers() {
   for (int number : kRelayed) {
     struct sigaction before;
     sigaction(number, nullptr, &before);
     if (before.sa_sigaction == Relay) continue;  // A library saved it, and has put it back.
     // A handler that has replaced ours may call it in turn, so ours must not call that one.
     bool may_call_ours = was_replaced[number] && before.sa_handler != previous[number].sa_handler;
-    if (number == SIGINT && may_call_ours) continue;
-    previous[number] = before;
-    // A program that handles or ignores Ctrl-Z does not mean to stop.
-    if (number == SIGTSTP && before.sa_handler != SIG_DFL) continue;
-    // Ctrl-C must still end the caller, do nothing, or break into its waits, as it did.
-    if (number == SIGINT && (before.sa_handler == SIG_DFL || before.sa_handler == SIG_IGN))
-      continue;
-    action.sa_flags = SA_SIGINFO | (number == SIGINT ? before.sa_flags : SA_RESTART);
-    is_installed[number] = sigaction(number, &action, nullptr) == 0;
+    if (number != SIGINT || !may_call_ours) Install(number, before);
   }
 }
 
-// Leaves alone a handler that the program set during the launch.
+// Calls `set`, which is Python's own function, and puts the relay back in front of the handler.
+// This is not written in Python, where another thread could take the GIL between the two steps.
+py::object SetHandler(py::function set, py::object signal, py::object handler) {
+  py::object replaced = set(signal, handler);
+  int number = py::int_(signal);
+  bool is_relayed = std::count(std::begin(kRelayed), std::end(kRelayed), number);
+  if (is_relayed && launch_count > 0 && owner == getpid()) {
+    if (number == SIGTERM) has_new_term_handler = handler.ptr() != first_term_handler;
+    struct sigaction present;
+    sigaction(number, nullptr, &present);
+    if (present.sa_sigaction != Relay) Install(number, present);
+  }
+  return replaced;
+}
+
+// Leaves alone a handler that native code set during the launch.
 void RestoreHandlers() {
   for (int number : kRelayed) {
     struct sigaction present;
@@ -89,7 +119,7 @@ void RestoreHandlers() {
   }
 }
 
-void Start(int socket) {
+void Start(int socket, py::object term_handler_when_asked, py::object term_handler) {
   if (owner.exchange(getpid()) != getpid()) {  // Forget the launches of the process we forked from.
     RestoreHandlers();
     for (std::atomic<int>& slot : sockets) slot = 0;
@@ -102,7 +132,13 @@ void Start(int socket) {
         Status(StatusCode::kResourceExhausted, "A process can run at most 1024 launches at once."));
   }
   *free_slot = socket + 1;
-  if (launch_count++ == 0) InstallHandlers();
+  py::object stale;  // Dropped last, since that may run any Python code.
+  if (launch_count++ == 0) {
+    has_new_term_handler = !term_handler.is(term_handler_when_asked);
+    stale = py::reinterpret_steal<py::object>(first_term_handler);
+    first_term_handler = term_handler_when_asked.release().ptr();
+    InstallHandlers();
+  }
   if (term_deferred) Send(socket, SIGTERM);
 }
 
@@ -120,7 +156,9 @@ void Stop(int socket) {
 }  // namespace
 
 void BindSignalRelay(py::module_& module) {
-  module.def("_start_signal_relay", Start, "socket"_a);
+  module.def("_start_signal_relay", Start, "socket"_a, "term_handler_when_asked"_a,
+             "term_handler"_a);
+  module.def("_set_signal_handler", SetHandler, "set"_a, "signal"_a, "handler"_a);
   module.def("_stop_signal_relay", Stop, "socket"_a);
 }
 

@@ -1,5 +1,5 @@
 // The C half of a forked worker's exit: what the worker itself registered or loaded is finalised,
-// and what it inherited from the template is not.
+// and what it inherited from the template is not. Also the status of a caller whose launch failed.
 #include <link.h>
 #include <unistd.h>
 
@@ -104,10 +104,24 @@ void SkipInheritedExitHandlers() {
   on_exit(EndProcess, inherited);
 }
 
+pid_t failing_process = 0;  // Not a flag, which a fork would inherit.
+
+// Python has fixed its status before it runs any exit handler, and tells it to none. glibc lets a
+// handler call exit() again: it goes on with the remaining handlers, and uses the new status.
+void ReplaceSuccess(int status, void*) {
+  if (failing_process == getpid() && (status & 0xff) == 0) std::exit(EXIT_FAILURE);
+}
+
+void FailAtExit(bool fails) {
+  if (fails && failing_process == 0) on_exit(ReplaceSuccess, nullptr);
+  failing_process = fails ? getpid() : 0;
+}
+
 }  // namespace
 
 void BindWorkerExit(py::module_& module) {
   module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers);
+  module.def("_fail_at_exit", FailAtExit, "fails"_a);
   module.def("_loaded_libraries", LoadedLibraries);
 }
 

@@ -1,7 +1,6 @@
 """A launch as an object, which a thread of its own supervises."""
 
 import atexit
-import contextvars
 import functools
 import logging
 import math
@@ -13,7 +12,9 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any, Generic, Protocol, TypeVar
 
+from pjrt_bridge import native
 from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
+from pjrt_bridge._launcher.control import signal_relay
 from pjrt_bridge._launcher.control.requests import Stop
 from pjrt_bridge._launcher.control.settings import seconds
 
@@ -24,6 +25,8 @@ _LONGEST_WAIT = 0.1
 
 # Launches that are running, or whose failure nobody has been told. A dict for its order.
 _unsettled: dict["Launch[Any]", None] = {}
+# Those that fail the exiting program, unless a later exit handler collects their error.
+_failed_unheard: set["Launch[Any]"] = set()
 
 
 class Succeeded(functools.partial[list[Any]]):
@@ -34,7 +37,9 @@ class Work(Protocol):
     """What a launch does: `Attempts`, or a call that joins another launcher's job."""
 
     def run(self) -> Callable[[], list[Any]]:
-        """Does the work. What it returns gives the results or raises the error, on any thread."""
+        """Does the work. What it returns gives the results or raises the error, on any thread.
+        That is called again after it has raised, since a signal handler may have cut it short.
+        """
 
     def abandon(self) -> None: ...
     def stop(self, manner: Stop) -> None: ...
@@ -46,7 +51,7 @@ class Launch(Generic[T]):
     """Workers that run in the background. `start` makes one, and any thread may use it.
 
     As a context manager it waits for them at the end of the block, or stops them if the block
-    raises. The program's own exit does the same.
+    raises. The program's own exit does the same, and fails if nobody has collected their error.
     """
 
     __module__ = "pjrt_bridge"
@@ -95,15 +100,17 @@ class Launch(Generic[T]):
         return True
 
     def results(self) -> list[T]:
-        """Waits, then returns or raises as `spawn` does. Ctrl-C meanwhile ends the launch."""
+        """Waits, then returns or raises as `spawn` does. Ctrl-C during the wait ends the launch.
+        Once that has ended, an interrupted call loses nothing, and can be made again.
+        """
         self._stop_if_interrupted(self.wait)
         with self._collecting:
             _unsettled.pop(self, None)
+            if self in _failed_unheard:
+                _failed_unheard.remove(self)
+                native._fail_at_exit(bool(_failed_unheard))
             if self._collect:
-                try:
-                    self._results = self._collect()
-                except BaseException as error:
-                    self._error = error
+                self._results = self._collect()
                 self._collect = None
         if self._error:
             raise self._error
@@ -149,7 +156,7 @@ class Launch(Generic[T]):
             atexit.unregister(_settle_all)
             atexit.register(_settle_all)
             self._thread = threading.Thread(
-                target=contextvars.copy_context().run,
+                target=signal_relay.supervising_context().run,
                 args=[self._supervise],
                 name="pjrt-bridge launch",
                 daemon=True,
@@ -204,19 +211,37 @@ class Launch(Generic[T]):
             _unsettled.pop(self, None)
 
     def _settle(self) -> None:
+        """At the program's exit."""
         uncaught = getattr(sys, "last_value", None)
-        if self._daemon or id(uncaught) != self._earlier_uncaught:
+        is_crashing = id(uncaught) != self._earlier_uncaught
+        if self._daemon or (is_crashing and not self._has_ended):
             self._stop_after(uncaught)
             return
         try:
-            self.results()
-        except Error as error:
-            logging.getLogger("pjrt_bridge").error("pjrt-bridge: %s", error)
+            self._stop_if_interrupted(self.wait)
+            if not isinstance(self._collect, Succeeded):
+                self.results()
+        except BaseException as error:
+            if isinstance(error, SystemExit) and not error.code:  # A join's function may exit.
+                return
+            _failed_unheard.add(self)
+            native._fail_at_exit(True)
+            if not self._has_ended or isinstance(error, KeyboardInterrupt):
+                raise
+            logging.getLogger("pjrt_bridge").error(
+                "pjrt-bridge: %s", error, exc_info=not isinstance(error, Error)
+            )
 
 
 def _settle_all() -> None:
-    for launch in [*_unsettled]:
-        launch._settle()
+    try:
+        for launch in [*_unsettled]:
+            launch._settle()
+    except BaseException as error:  # Such as Ctrl-C, which is meant for the other launches too.
+        for launch in [*_unsettled]:
+            launch._stop_after(error)
+        raise
 
 
 os.register_at_fork(after_in_child=_unsettled.clear)
+os.register_at_fork(after_in_child=_failed_unheard.clear)

@@ -4,6 +4,8 @@ import _imp
 import atexit
 import contextlib
 import ctypes
+import functools
+import inspect
 import logging
 import multiprocessing.process
 import os
@@ -12,8 +14,9 @@ import subprocess
 import sys
 import threading
 import time
+import traceback
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from pjrt_bridge._launcher.system.libc import libc
@@ -74,6 +77,28 @@ def no_finder_running() -> Iterator[None]:
         yield
     finally:
         _imp.release_lock()
+
+
+@functools.cache
+def route_signal_handlers(through: Callable[..., object]) -> None:
+    """From now on `signal.signal(number, handler)` is `through(original, number, handler)`.
+
+    Python has no hook or audit event for this. The public function looks the private one up on each
+    call, so code that has already imported the public one by name is covered too.
+    """
+    module: Any = sys.modules["_signal"]
+    module.signal = functools.partial(through, module.signal)
+
+
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Whether a handler written in Python raised it. One is passed the frame that it broke into."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        call = inspect.getargvalues(frame)
+        rest = call.locals.get(call.varargs or "")
+        values = [*map(call.locals.get, call.args), *(rest if type(rest) is tuple else ())]
+        if frame.f_back and any(value is frame.f_back for value in values):
+            return True
+    return False
 
 
 def flush_streams() -> None:

@@ -90,6 +90,7 @@ def test_the_callers_exit_waits_or_stops(tmp_path, how, finished, words):
     assert (tmp_path / "finished").exists() == finished
     assert words in done.stderr if words else not done.stderr
     assert not is_running(int(done.stdout))
+    assert done.returncode == (how != "ends")
 
 
 def test_stacks_set_the_odd_rank_apart_and_the_job_goes_on(start, tmp_path):
