@@ -30,6 +30,15 @@ class Journey:
     # Only for arguments, in which shared memory stays shared. Keeps an object for the launch.
     keep: Callable[[object], None] | None = None
     shares_all: bool = False  # Whether all that multiprocessing would share is shared.
+    is_result: bool = False  # Whether its reader is outside the job, and cannot ask other ranks.
+
+
+class RefusedError(TypeError):
+    """From a reducer, for a value that could be pickled but would not work where it arrives."""
+
+    def __init__(self, reason: str, advice: str) -> None:
+        super().__init__(reason)
+        self.advice = advice
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How torch's tensors travel. The unit is the storage, so that views stay views."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
 import inspect
@@ -9,6 +10,7 @@ from typing import Any
 
 from pjrt_bridge import native
 from pjrt_bridge._frameworks.framework import SMALLEST_BLOCK, Journey, required
+from pjrt_bridge._frameworks.torch import sharded
 
 _PAGE_OFFSET = 64  # Of a large allocation: torch's alignment, after the header that malloc writes.
 _GPUS = ("cuda", "xpu")
@@ -21,14 +23,13 @@ class TensorReducer:
         self._torch = torch
         self._journey = journey
         self._reductions = importlib.import_module("torch.multiprocessing.reductions")
-        self._storages: dict[tuple[object, ...], object] = {}
-        self._memories: dict[int, _Memory] = {}  # By the storage's id, so that each travels once.
+        self._memories: dict[object, _Memory] = {}  # So that each travels once.
 
     def __call__(self, obj: Any) -> Any:
         torch = self._torch
         kind = type(obj)
         if kind is torch.storage.TypedStorage:
-            return self._reduce_typed(obj)
+            return self._reduce_wrapped(required(obj, "_untyped_storage"), obj.dtype)
         if kind is _Memory:
             return self._reduce_memory(obj.storage)
         if kind is torch.UntypedStorage:
@@ -36,12 +37,23 @@ class TensorReducer:
                 return _same_as(self._memory_of(obj))
             # Plain pickle makes it a typed one, which tensors of types such as float8 rely on.
             return self._reduce_wrapped(obj, torch.uint8)
-        # A Parameter comes back here with its data.
-        is_tensor = issubclass(kind, torch.Tensor) and kind is not torch.nn.Parameter
-        if self._journey.on_cpu and is_tensor and obj.device.type not in ("cpu", "meta"):
-            return _same_as(obj.detach().cpu().requires_grad_(obj.requires_grad))
-        if self._journey.shares_all and kind in (torch.Tensor, torch.nn.Parameter) and obj.is_cuda:
-            return self._share_cuda(obj)
+        if kind is torch.qscheme:  # Plain pickle searches every module for its name.
+            return _from_torch, (str(obj).removeprefix("torch."),)
+        return self._reduce_tensor(obj) if issubclass(kind, torch.Tensor) else NotImplemented
+
+    def _reduce_tensor(self, tensor: Any) -> Any:
+        torch, journey, kind = self._torch, self._journey, type(tensor)
+        if journey.shares_all:
+            is_ours = kind in (torch.Tensor, torch.nn.Parameter) and tensor.is_cuda
+            return self._share_cuda(tensor) if is_ours else NotImplemented
+        if kind is torch.nn.Parameter:  # It comes back here with its data.
+            return NotImplemented
+        if journey.is_result and (whole := sharded.whole(tensor)) is not tensor:
+            return _same_as(whole)
+        if journey.on_cpu and tensor.device.type not in ("cpu", "meta"):
+            return _same_as(tensor.detach().cpu().requires_grad_(tensor.requires_grad))
+        if kind is torch.Tensor and (reduced := _reduce_layout(tensor)):
+            return *reduced, vars(tensor) or None, None, None, _set_attributes
         return NotImplemented
 
     def _is_to_share(self, memory: Any) -> bool:
@@ -49,32 +61,20 @@ class TensorReducer:
             return False
         return self._journey.shares_all or bool(memory.is_shared())
 
-    def _is_block(self, memory: Any) -> bool:
-        is_large = memory.device.type == "cpu" and memory.nbytes() >= SMALLEST_BLOCK
-        return bool(self._journey.write_block and is_large)
-
     def _leaves_gpu(self, memory: Any) -> bool:
         """Plain pickle would keep the GPU's index, which means another GPU to the reader."""
         return memory.device.type in _GPUS and not self._journey.shares_all
 
-    def _reduce_typed(self, storage: Any) -> Any:
-        """torch wraps a storage anew for each view, so pickle would write it once for each."""
-        memory = required(storage, "_untyped_storage")
-        if (wrapped := self._reduce_wrapped(memory, storage.dtype)) is not NotImplemented:
-            return wrapped
-        if memory.device.type == "meta" or memory.nbytes() == 0:
-            return NotImplemented
-        key = (memory.device, memory.data_ptr(), memory.nbytes(), storage.dtype)
-        first = self._storages.setdefault(key, storage)
-        return NotImplemented if first is storage else _same_as(first)
-
     def _reduce_wrapped(self, memory: Any, dtype: Any) -> Any:
-        if not (self._is_to_share(memory) or self._is_block(memory) or self._leaves_gpu(memory)):
+        """torch wraps a storage anew for each view, so pickle would write it once for each."""
+        if memory.device.type != "cpu" and not self._leaves_gpu(memory):
             return NotImplemented
         return required(self._reductions, "rebuild_typed_storage"), (self._memory_of(memory), dtype)
 
     def _memory_of(self, storage: Any) -> "_Memory":
-        return self._memories.setdefault(id(storage), _Memory(storage))
+        # Two storages may have the same memory, as two tensors made from one NumPy array do.
+        key = (storage.device, storage.data_ptr() or id(storage), storage.nbytes())
+        return self._memories.setdefault(key, _Memory(storage))
 
     def _reduce_memory(self, memory: Any) -> Any:
         if self._leaves_gpu(memory):
@@ -83,10 +83,11 @@ class TensorReducer:
         if self._is_to_share(memory):
             with contextlib.suppress(_PrivateMappingError):
                 return self._share(memory)
-        write_block = self._journey.write_block
-        assert write_block
-        block = write_block(memory.data_ptr(), memory.nbytes(), _PAGE_OFFSET)
-        return _from_block, (type(memory), block)
+        address, size = memory.data_ptr(), memory.nbytes()
+        if self._journey.write_block and size >= SMALLEST_BLOCK:
+            block = self._journey.write_block(address, size, _PAGE_OFFSET)
+            return _from_block, (type(memory), block)
+        return _from_bytes, (type(memory), bytes((ctypes.c_char * size).from_address(address)))
 
     def _share(self, memory: Any) -> Any:
         assert self._journey.keep
@@ -127,7 +128,7 @@ class TensorReducer:
 
 
 class _Memory:
-    """An untyped storage that is shared, large or on a GPU. It arrives as one."""
+    """An untyped storage, which arrives as one."""
 
     def __init__(self, storage: Any) -> None:
         self.storage = storage
@@ -135,6 +136,52 @@ class _Memory:
 
 class _PrivateMappingError(Exception):
     pass
+
+
+def _reduce_layout(tensor: Any) -> tuple[object, ...] | None:
+    """torch cannot pickle an MKL-DNN tensor. It forgets a sparse one's `requires_grad`, and keeps
+    each that it has unpickled until the next `torch.load`.
+    """
+    layout = str(tensor.layout).removeprefix("torch.")
+    if layout == "strided":
+        return None
+    data = tensor.detach()
+    if tensor.is_mkldnn:
+        return _from_dense, (data.to_dense(), tensor.requires_grad)
+    options = {"size": tuple(data.shape), "requires_grad": tensor.requires_grad}
+    if layout == "sparse_coo":
+        parts = [data._indices(), data._values()]
+        options["is_coalesced"] = data.is_coalesced()
+    elif layout in ("sparse_csr", "sparse_bsr"):
+        parts = [data.crow_indices(), data.col_indices(), data.values()]
+    elif layout in ("sparse_csc", "sparse_bsc"):
+        parts = [data.ccol_indices(), data.row_indices(), data.values()]
+    else:
+        return None
+    return _from_sparse, (layout, parts, options)
+
+
+def _set_attributes(tensor: Any, attributes: dict[str, object]) -> None:
+    vars(tensor).update(attributes)
+
+
+def _from_torch(name: str) -> Any:
+    return getattr(importlib.import_module("torch"), name)
+
+
+def _from_dense(dense: Any, requires_grad: bool) -> Any:
+    return dense.to_mkldnn().requires_grad_(requires_grad)
+
+
+def _from_sparse(layout: str, parts: list[Any], options: dict[str, Any]) -> Any:
+    make = _from_torch(f"{layout}_tensor")
+    return make(*parts, **options, device=parts[-1].device, check_invariants=False)
+
+
+def _from_bytes(storage_class: Any, data: bytes) -> Any:
+    memory = storage_class(len(data))
+    ctypes.memmove(memory.data_ptr(), data, len(data))
+    return memory
 
 
 def _from_block(storage_class: Any, block: Any) -> Any:
