@@ -12,6 +12,7 @@ from multiprocessing import context, reduction
 from typing import Any
 
 from pjrt_bridge import _frameworks
+from pjrt_bridge._frameworks.framework import RefusedError
 from pjrt_bridge._launcher.wire.parcel import Parcel
 
 _CONTEXT = 'multiprocessing.get_context("spawn")'
@@ -27,6 +28,12 @@ _ADVICE = {
     "_io": "Pass the file's path, and open it where it is used.",
     "mmap": "Pass a multiprocessing.shared_memory.SharedMemory, or the file's path.",
 }
+# By their modules, the classes that one process holds or waits in, and that its death does not
+# release. Every queue, event and synchronized value of a context contains a SemLock.
+_HELD = {
+    "multiprocessing.synchronize": ("SemLock",),
+    "multiprocessing.managers": ("AcquirerProxy", "BarrierProxy"),
+}
 
 
 def advice(value: object) -> str | None:
@@ -37,6 +44,18 @@ def advice(value: object) -> str | None:
 def _is_endpoint(obj: object) -> bool:
     connection = sys.modules.get("multiprocessing.connection")
     return issubclass(type(obj), (socket.socket, getattr(connection, "Connection", socket.socket)))
+
+
+def _refuse_if_held(kind: type) -> None:
+    if any(base.__name__ in _HELD.get(base.__module__, ()) for base in kind.__mro__):
+        raise RefusedError(
+            "with max_restarts, a worker that is killed while it uses this could leave it locked "
+            "for the next ones.",
+            f"Use a Manager's queue, event or dict, as in {_CONTEXT}.Manager().Queue(), or a Value "
+            "or Array with lock=False. In a worker, read such a queue with get_nowait(): a killed "
+            "worker's get() still takes the next item. For a lock use fcntl.flock on a file, and "
+            "for a barrier pb.barrier().",
+        )
 
 
 def refuse_endpoints(obj: object) -> Any:
@@ -50,10 +69,15 @@ class Spawning:
     """Stands for the child that multiprocessing is starting, while it pickles the arguments."""
 
     def __init__(
-        self, parcel: Parcel, descriptor_at: Callable[[int], object], shares_all: bool
+        self,
+        parcel: Parcel,
+        descriptor_at: Callable[[int], object],
+        shares_all: bool,
+        restarts: bool,
     ) -> None:
         self._parcel = parcel
         self._shares_all = shares_all
+        self._restarts = restarts
         self._is_at_endpoint = False
         self.DupFd = descriptor_at
 
@@ -75,6 +99,8 @@ class Spawning:
 
     def reduce(self, obj: Any) -> Any:
         kind = type(obj)
+        if self._restarts:
+            _refuse_if_held(kind)
         self._is_at_endpoint = _is_endpoint(obj)
         if kind.__module__.startswith("multiprocessing.") and not self._is_at_endpoint:
             self._parcel.kept.append(obj)  # Freeing it would remove what the workers look up.

@@ -13,9 +13,9 @@ from typing import IO, Any
 import cloudpickle
 
 from pjrt_bridge import _frameworks
-from pjrt_bridge._errors import InvalidArgumentError, system_errors
-from pjrt_bridge._frameworks.framework import Journey
-from pjrt_bridge._launcher.system import blocks, memory_files, sharing
+from pjrt_bridge._errors import InvalidArgumentError, StatusCode, make_error, system_errors
+from pjrt_bridge._frameworks.framework import Journey, RefusedError
+from pjrt_bridge._launcher.system import blocks, cpython, memory_files, sharing
 from pjrt_bridge._launcher.wire import by_value, main_module
 from pjrt_bridge._launcher.wire.parcel import Packing, Parcel
 
@@ -74,8 +74,8 @@ class _Call:
         return self._reduced
 
 
-def _read_block(file: int, offset: int, size: int) -> blocks.Block:
-    return blocks.Block(_reading.get()[0].descriptors[file], offset, size)
+def _read_block(size: int, file: int, offset: int, is_to_map: bool) -> blocks.Block:
+    return blocks.Block(_reading.get()[0].descriptors[file], offset, size, is_to_map)
 
 
 class _Descriptor:
@@ -89,23 +89,23 @@ class _Descriptor:
         return parcel.take(self._index) if is_last else os.dup(parcel.descriptors[self._index])
 
 
-def _block_writer(parcel: Parcel) -> Callable[[int, int, int], object]:
-    file: int | None = None
+def _block_writer(parcel: Parcel, kind: type[blocks.Writer]) -> Callable[[int, int, int], object]:
+    def new_file() -> tuple[int, int]:
+        descriptor = memory_files.create()
+        return parcel.add(descriptor, owned=True), descriptor
 
-    def write(address: int, size: int, page_offset: int) -> object:
-        nonlocal file
-        file = parcel.add(memory_files.create(), owned=True) if file is None else file
-        offset = blocks.write(parcel.descriptors[file], address, size, page_offset)
-        return _Call(_read_block, file, offset, size)
-
-    return write
+    writer = kind(new_file)
+    return lambda address, size, page_offset: _Call(
+        _read_block, size, *writer.write(address, size, page_offset)
+    )
 
 
-def _pack_arguments(value: object, shares_all: bool) -> tuple[Parcel, set[str]]:
+def _pack_arguments(value: object, shares_all: bool, restarts: bool) -> tuple[Parcel, set[str]]:
     with Packing() as packing:
         parcel = packing.parcel
-        spawning = sharing.Spawning(parcel, _Descriptor, shares_all)
-        journey = Journey(False, _block_writer(parcel), parcel.kept.append, shares_all)
+        spawning = sharing.Spawning(parcel, _Descriptor, shares_all, restarts)
+        write_block = _block_writer(parcel, blocks.ArgumentWriter)
+        journey = Journey(False, write_block, parcel.kept.append, shares_all)
         with spawning.in_effect():
             pickler = _Pickler(packing, journey, spawning.reduce)
             # A list is written in order, so the last entry has seen all of the first.
@@ -123,17 +123,23 @@ class _Publication:
 
 
 def pack_call(
-    fn: object, args: Sequence[object], warn: Callable[[str], None], shares_all: bool = False
+    fn: object,
+    args: Sequence[object],
+    warn: Callable[[str], None],
+    shares_all: bool = False,
+    *,
+    restarts: bool = False,
 ) -> Parcel:
     """What is shared with multiprocessing's children is shared, and the rest is copied. With
     `shares_all`, libraries also share what they would for those children, such as every tensor.
+    With `restarts`, what a killed worker could leave locked for the next ones is refused.
     """
 
     def check(part: object) -> None:
-        _pack_arguments(part, shares_all)[0].close()
+        _pack_arguments(part, shares_all, restarts)[0].close()
 
     with _naming_culprit({"fn": fn, "args": args}, check):
-        parcel, two_valued = _pack_arguments((fn, args), shares_all)
+        parcel, two_valued = _pack_arguments((fn, args), shares_all, restarts)
     for name in sorted(two_valued):
         warn(
             f"{name} has two values in each worker: functions defined at the top of the script see "
@@ -144,8 +150,14 @@ def pack_call(
 
 
 def pack_result(result: object) -> Parcel:
-    with _naming_culprit({"the result": result}, _dumps), Packing() as packing:
-        _Pickler(packing, Journey(True, _block_writer(packing.parcel))).dump([result])
+    with _naming_culprit({"the result": result}, lambda part: _pack_result(part).close()):
+        return _pack_result(result)
+
+
+def _pack_result(result: object) -> Parcel:
+    with Packing() as packing:
+        write_block = _block_writer(packing.parcel, blocks.ResultWriter)
+        _Pickler(packing, Journey(True, write_block, is_result=True)).dump([result])
     return packing.parcel
 
 
@@ -159,6 +171,31 @@ def unpack_parcel(parcel: Parcel, is_last: bool = True) -> Any:
         _reading.reset(token)
         if is_last:
             parcel.close()
+
+
+class Results:
+    """The parcels that ranks returned, by their ordinals. Each is closed once it has been read."""
+
+    def __init__(self, parcels: Mapping[int, Parcel]) -> None:
+        self._parcels = parcels
+        self._values: dict[int, Any] = {}
+
+    def unpack(self) -> list[Any]:
+        """In order. Wherever an exception cuts it short, the next call goes on from there."""
+        for ordinal, parcel in sorted(self._parcels.items()):
+            try:
+                if ordinal not in self._values:
+                    self._values[ordinal] = unpack_parcel(parcel, is_last=False)
+            except Exception as error:
+                if cpython.is_from_signal_handler(error):
+                    raise
+                raise make_error(
+                    StatusCode.DATA_LOSS,
+                    f"Cannot unpickle the result of rank {ordinal}: {error!r}",
+                    "Return plain data, or objects whose classes the caller can import.",
+                ) from error
+            parcel.close()
+        return [*self._values.values()]
 
 
 def _dumps(value: object, shared: Mapping[str, object] | None = None) -> bytes:
@@ -200,6 +237,8 @@ def _naming_culprit(parts: Mapping[str, object], check: Callable[[Any], object])
                 raise
         path, culprit = _find_culprit(iter(parts.items()), check, _DEEPEST_SEARCH) or ("a value", 0)
         kind = f", a {type(culprit).__name__}" * (path != "a value")
+        if isinstance(error, RefusedError):
+            raise InvalidArgumentError(f"Cannot send {path}{kind}: {error}", error.advice) from None
         raise InvalidArgumentError(
             f"Cannot pickle {path}{kind}: {error}",
             sharing.advice(culprit)

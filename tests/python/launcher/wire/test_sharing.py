@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import queue
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -12,10 +13,11 @@ import numpy as np
 import pytest
 
 import pjrt_bridge as pb
-from support.running import PROGRAMS, needs, run, wait_until
+from support.running import PROGRAMS, answer_of, needs, run, wait_until
 from support.workers import announce, announced, await_file
 
 SHARING = PROGRAMS / "sharing"
+SPAWNING = multiprocessing.get_context("spawn")
 
 
 def test_workers_share_what_multiprocessings_children_do():
@@ -125,3 +127,51 @@ def test_tensors(strategy):
 @pytest.mark.slow
 def test_torchs_manager_cleans_up_after_a_killed_worker(tmp_path):
     assert run(sys.executable, SHARING / "loader_files.py", cwd=tmp_path).stdout == "9 []\n"
+
+
+@needs("torch")
+@pytest.mark.slow
+def test_tensors_of_every_kind_travel_and_views_stay_views():
+    assert run(sys.executable, SHARING / "tensor_kinds.py").stdout == "ok\n"
+
+
+@needs("torch")
+@pytest.mark.slow
+def test_a_distributed_tensor_in_a_result_is_whole_or_refused():
+    whole = [[1, 1], [1, 1], [2, 2], [1, 1, 1, 1]]
+    assert answer_of("sharing/sharded_results.py") == ["refused"] * 4 + whole
+
+
+@pytest.fixture(scope="module")
+def manager():
+    with SPAWNING.Manager() as made:
+        yield made
+
+
+def test_with_restarts_what_could_stay_locked_is_refused(manager):
+    names = ["Queue", "JoinableQueue", "SimpleQueue", "RLock", "Semaphore", "Event", "Condition"]
+    values = [getattr(SPAWNING, name)() for name in names]
+    values += [SPAWNING.Value("i"), SPAWNING.Barrier(1)]
+    values += [manager.Lock(), manager.Condition(), manager.Barrier(1)]
+    for value in values:
+        with pytest.raises(
+            pb.InvalidArgumentError, match=r"args\[0\]\[0\].*max_restarts"
+        ) as caught:
+            pb.spawn(print, [[value]], max_restarts=1, timeout=120)
+        assert "Manager().Queue()" in caught.value.hint
+
+
+def test_with_restarts_what_survives_a_killed_worker_is_shared(manager):
+    def work(rank, reports, event, count, pipe):
+        count.value += 1
+        reports.put(count.value)
+        if not pb.restart_count():
+            os.kill(os.getpid(), signal.SIGKILL)
+        event.set()
+        pipe.send("done")
+
+    reports, event, (near, far) = manager.Queue(), manager.Event(), SPAWNING.Pipe()
+    count = SPAWNING.Value("i", lock=False)
+    pb.spawn(work, (reports, event, count, far), 1, max_restarts=1, timeout=120)
+    assert [reports.get_nowait(), reports.get_nowait(), event.is_set()] == [1, 2, True]
+    assert (near.poll() and near.recv()) == "done"
