@@ -18,11 +18,11 @@ from pjrt_bridge._launcher.api.launch import Succeeded
 from pjrt_bridge._launcher.control import blame
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.requests import CalledOffError, Requests, Stop
-from pjrt_bridge._launcher.control.results import unpack_results
 from pjrt_bridge._launcher.control.setup import Setup
 from pjrt_bridge._launcher.control.supervisor import Supervisor
 from pjrt_bridge._launcher.control.workers import Workers
 from pjrt_bridge._launcher.control.writer import say
+from pjrt_bridge._launcher.wire import pickling
 
 
 class Attempts:
@@ -108,7 +108,7 @@ class Attempts:
             raise blame.timeout_error(self._settings.timeout, workers)
         if not attempt.failures:
             results = {key: value for each in workers for key, value in each.results.items()}
-            return Succeeded(unpack_results, results)
+            return Succeeded(pickling.Results(results).unpack)
         # Ctrl-C or the deferred SIGTERM is about to end the caller, before it could show the error.
         self.requests.want_an_end()
         is_ending = self.requests.sigterm or Stop.INTERRUPT in self.requests.stops

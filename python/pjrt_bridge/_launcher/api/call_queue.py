@@ -23,9 +23,9 @@ from pjrt_bridge._launcher.control.call import Call, Caller, Cause
 from pjrt_bridge._launcher.control.call_output import CallOutput
 from pjrt_bridge._launcher.control.line import Line
 from pjrt_bridge._launcher.control.planning import Assignment
-from pjrt_bridge._launcher.control.results import unpack_results
 from pjrt_bridge._launcher.control.writer import say
 from pjrt_bridge._launcher.system import stacks
+from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import LastingJob
 
 _LONGEST_WAIT = 0.1  # The main thread runs signal handlers only between waits.
@@ -109,7 +109,7 @@ class CallQueue(Launch[None]):
             raise
         if call.error:
             raise call.error
-        return unpack_results(call.results)
+        return pickling.Results(call.results).unpack()
 
     def submit(self, call: QueuedCall) -> CallFuture:
         self._check_open()
@@ -236,7 +236,7 @@ class CallQueue(Launch[None]):
             try:
                 if call.error:
                     raise call.error
-                results = unpack_results(call.results)
+                results = pickling.Results(call.results).unpack()
             except BaseException as error:
                 future.set_exception(error.with_traceback(None))
             else:

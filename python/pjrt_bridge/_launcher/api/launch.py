@@ -14,6 +14,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
+from pjrt_bridge._launcher.api.tracebacks import without_our_frames
 from pjrt_bridge._launcher.control import signal_relay
 from pjrt_bridge._launcher.control.requests import Stop
 from pjrt_bridge._launcher.control.settings import seconds
@@ -99,6 +100,7 @@ class Launch(Generic[T]):
             thread.join(_LONGEST_WAIT)
         return True
 
+    @without_our_frames
     def results(self) -> list[T]:
         """Waits, then returns or raises as `spawn` does. Ctrl-C during the wait ends the launch.
         Once that has ended, an interrupted call loses nothing, and can be made again.
@@ -138,6 +140,7 @@ class Launch(Generic[T]):
     def __enter__(self) -> "Launch[T]":
         return self
 
+    @without_our_frames
     def __exit__(
         self,
         kind: type[BaseException] | None,

@@ -157,7 +157,9 @@ def assign(
     """The workers are those `children`, or else the next that multiprocessing would make."""
     accelerators = list(native._registered_accelerators.values())
     script = main_module.locate()  # First: Python forgets its file when the main thread ends.
-    call = pickling.pack_call(fn, args, planning.warn, shares_all=kind is PlainJob)
+    call = pickling.pack_call(
+        fn, args, planning.warn, shares_all=kind is PlainJob, restarts=settings.max_restarts > 0
+    )
     job = kind(
         call.pickled,
         [*sys.argv],
@@ -168,5 +170,6 @@ def assign(
         children or family.plan(plan.selection.process_count),
         _frameworks.preparations(),
         planning.choices(plan) | {*settings.env},
+        _frameworks.call_settings(),
     )
     return Assignment(job, plan, settings, call, fn)

@@ -27,6 +27,7 @@ class FunctionJob:
     family: Family
     preparations: list[Callable[[], None]]  # What libraries want done before any import.
     choices: frozenset[str]  # Variables that importing the user's modules again may not change.
+    call_settings: object  # For `_frameworks.apply_call_settings`.
 
 
 class PlainJob(FunctionJob):

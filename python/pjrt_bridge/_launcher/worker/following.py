@@ -5,6 +5,7 @@ import os
 import sys
 import threading
 
+from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher.wire.calls import Surroundings
 
 
@@ -16,6 +17,7 @@ class Follower:
         self._direct: set[int] = set()
         self._callers_path = {*callers_path}  # All that it has had.
         self._reloads: dict[str, int] = {}
+        self._settings: object = ...  # None is a setting.
         self._lock = threading.Lock()  # Each replica is told.
 
     def direct_output(self, numbers: tuple[int, ...]) -> None:
@@ -36,3 +38,10 @@ class Follower:
                     self._reloads[name] = count
                     if name in sys.modules:
                         importlib.reload(sys.modules[name])
+
+    def apply_settings(self, settings: object) -> None:
+        """After the call has been unpickled, which may import libraries that warn."""
+        with self._lock:
+            if settings != self._settings:
+                _frameworks.apply_call_settings(settings)
+                self._settings = settings

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from pjrt_bridge import native
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge._errors import Error
 from pjrt_bridge._launcher.system import family, identity
 from pjrt_bridge._launcher.wire import main_module, messages, pickling
@@ -23,6 +23,7 @@ class FunctionWorker(Worker[messages.FunctionJob]):
 
     def _work(self) -> None:
         calls = self._load_calls()
+        _frameworks.apply_call_settings(self._job.call_settings)
 
         def replica_on_thread(index: int) -> None:
             if not self._guarded(functools.partial(self._run_replica, index, *calls[index])):

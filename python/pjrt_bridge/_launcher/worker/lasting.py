@@ -6,7 +6,6 @@ import threading
 import traceback
 from typing import Any, cast
 
-from pjrt_bridge import _frameworks
 from pjrt_bridge._frameworks import collectives
 from pjrt_bridge._launcher.system import cpython, identity
 from pjrt_bridge._launcher.wire import calls, messages, pickling
@@ -76,7 +75,7 @@ class LastingWorker(FunctionWorker):
                     self._follower.follow(surroundings)
                 fn, args = pickling.unpack_parcel(call)
                 if surroundings:
-                    _frameworks.apply_call_settings(surroundings.settings)
+                    self._follower.apply_settings(surroundings.settings)
                 result = fn(self._rank(), *args)
             finally:
                 seat.leave(number)
