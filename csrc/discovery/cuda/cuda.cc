@@ -15,14 +15,18 @@ VisibleGpus Visible(const Host& host, const GpuInventory& gpus) {
   return ApplyCudaMask(host.RawVariable(kCudaMask), gpus.usable);
 }
 
-// Each visible device's index as nvidia-smi gives it; empty if that cannot be told. The driver
-// numbers GPUs of one model in bus order, and a mixture by its own guess at their speed.
-std::vector<int> Identified(const Host& host, const GpuInventory& gpus) {
+// The driver numbers GPUs of one model in bus order, and a mixture by its own guess at their speed.
+bool OrderIsKnown(const Host& host, const GpuInventory& gpus) {
   auto like_first = [&gpus](const Gpu& gpu) { return gpu.chip.kind == gpus.usable[0].chip.kind; };
-  bool certain = StartsWith(host.Variable(kCudaMask).value_or(""), "GPU-") ||
-                 host.Variable(kOrder) == "PCI_BUS_ID" ||
-                 std::all_of(gpus.usable.begin(), gpus.usable.end(), like_first);
-  return certain ? Visible(host, gpus).positions : std::vector<int>();
+  std::string mask = host.Variable(kCudaMask).value_or("");
+  return StartsWith(mask, "GPU-") || StartsWith(mask, "MIG-") ||
+         host.Variable(kOrder) == "PCI_BUS_ID" ||
+         std::all_of(gpus.usable.begin(), gpus.usable.end(), like_first);
+}
+
+// Each visible device's index as nvidia-smi gives it; empty if that cannot be told.
+std::vector<int> Identified(const Host& host, const GpuInventory& gpus) {
+  return OrderIsKnown(host, gpus) ? Visible(host, gpus).positions : std::vector<int>();
 }
 
 // The same for a bus address; nothing if no usable GPU is known to have it.
@@ -31,6 +35,36 @@ std::optional<int> IndexAt(const GpuInventory& gpus, const std::string& address)
     if (!address.empty() && Lower(gpus.usable[index].chip.address) == address) return index;
   }
   return std::nullopt;
+}
+
+// A GPU's MIG instances, or else the GPU itself.
+std::vector<DeviceMap::Entry> PartsOf(const Gpu& gpu) {
+  std::vector<DeviceMap::Entry> parts;
+  for (const std::string& uuid : gpu.mig_uuids) parts.push_back({uuid, gpu.chip.address});
+  if (parts.empty()) parts.push_back({gpu.name(), gpu.chip.address});
+  return parts;
+}
+
+// Where the order is not known, names follow the bus, so that processes still agree on them.
+DeviceMap Map(const Host& host, const GpuInventory& gpus) {
+  DeviceMap map;
+  for (const Gpu& gpu : gpus.usable) {
+    for (const DeviceMap::Entry& part : PartsOf(gpu)) map.unmasked.push_back(part);
+  }
+  VisibleGpus visible = Visible(host, gpus);
+  for (const Gpu& gpu : Pick(gpus.usable, visible.positions)) {
+    map.visible.push_back(PartsOf(gpu)[0]);
+    if (OrderIsKnown(host, gpus)) continue;
+    map.visible.back().address = "";
+    map.advice = StrCat("The GPUs are of several models, so set ", kOrder, "=PCI_BUS_ID.");
+  }
+  if (visible.positions.empty() && !visible.entries.empty()) {
+    const std::string& instance = visible.entries[0];
+    auto found = std::find_if(map.unmasked.begin(), map.unmasked.end(),
+                              [&](const auto& part) { return StartsWith(part.name, instance); });
+    map.visible.push_back(found != map.unmasked.end() ? *found : DeviceMap::Entry{instance, ""});
+  }
+  return map;
 }
 
 class Cuda : public GpuAccelerator {
@@ -63,6 +97,19 @@ class Cuda : public GpuAccelerator {
 
   Status CheckPlugin(const Host& host, const std::string& plugin) const override {
     return ForecastToolkit(host, FindGpus(host), plugin);
+  }
+
+  StatusOr<DeviceMap> MapDevices(const Host& host) const override {
+    return Map(host, FindGpus(host));
+  }
+
+  std::vector<std::vector<int>> DeviceUsers(const Host& host, int) const override {
+    GpuInventory gpus = FindGpus(host);
+    if (!OrderIsKnown(host, gpus)) return {};
+    std::map<std::string, std::vector<int>> by_name = QueryNvmlUsers(host);
+    std::vector<std::vector<int>> users;
+    for (const auto& device : Map(host, gpus).visible) users.push_back(by_name[device.name]);
+    return users;
   }
 
   StatusOr<WorkerLayout> LayOutWorkers(const Host& host,

@@ -9,6 +9,9 @@ struct Gpu {
   Chip chip;
   std::string uuid;                    // Empty if unknown.
   std::vector<std::string> mig_uuids;  // Its MIG instances.
+
+  // Its name in a DeviceMap. The address comes first, since procfs may withhold the UUID.
+  std::string name() const { return chip.address.empty() ? uuid : chip.address; }
 };
 
 struct GpuInventory : Inventory<Gpu> {
@@ -20,6 +23,9 @@ GpuInventory FindGpus(const Host& host);
 
 // Empty if NVML is absent or fails. A described host has only the NVML under its own root.
 GpuInventory QueryNvml(const Host& host);
+
+// The pids that have a compute context on each GPU and MIG instance, by its name in a DeviceMap.
+std::map<std::string, std::vector<int>> QueryNvmlUsers(const Host& host);
 
 struct VisibleGpus {
   std::vector<std::string> entries;  // One per visible device, as a mask would name it.

@@ -10,6 +10,7 @@ namespace pjrt_bridge::internal {
 namespace {
 
 constexpr char kTopology[] = "/sys/class/kfd/kfd/topology/nodes";
+constexpr char kProcesses[] = "/sys/class/kfd/kfd/proc";
 constexpr const char* kIntegratedTargets[] = {"gfx902",  "gfx909",  "gfx90c",  "gfx1033",
                                               "gfx1035", "gfx1036", "gfx1037", "gfx1103",
                                               "gfx1150", "gfx1152", "gfx1153"};
@@ -37,14 +38,17 @@ std::string TargetName(unsigned version) {
   return Format("gfx%u%x%x", version / 10000, version / 100 % 100, version % 100);
 }
 
-AmdGpu Describe(const Host& host, std::map<std::string, uint64_t>& properties) {
+AmdGpu Describe(const Host& host, int node, std::map<std::string, uint64_t>& properties) {
   unsigned location = properties["location_id"], version = properties["gfx_target_version"];
   std::string address = Format("%04x:%02x:%02x.%x", unsigned(properties["domain"]), location >> 8,
                                location >> 3 & 0x1f, location & 7);
   std::string kind = host.Read(StrCat("/sys/bus/pci/devices/", address, "/product_name"));
   if (kind.empty()) kind = version == 0 ? "AMD GPU" : "AMD " + TargetName(version);
   uint64_t id = properties["unique_id"];
-  return {{kind, address}, id == 0 ? "" : Format("GPU-%016" PRIx64, id)};
+  return {{kind, address},
+          id == 0 ? "" : Format("GPU-%016" PRIx64, id),
+          StrCat("/dev/dri/renderD", properties["drm_render_minor"]),
+          host.Read(StrCat(kTopology, "/", node, "/gpu_id"))};
 }
 
 Status Obstacle(const Host& host, const std::string& node) {
@@ -87,13 +91,23 @@ AmdInventory FindAmdGpus(const Host& host) {
     if (properties["simd_count"] == 0) continue;  // A CPU.
     inventory.only_integrated &=
         Contains(kIntegratedTargets, TargetName(properties["gfx_target_version"]));
+    AmdGpu gpu = Describe(host, node, properties);
     Status problem = Obstacle(host, kComputeNode);
-    if (problem.ok()) {
-      problem = Obstacle(host, StrCat("/dev/dri/renderD", properties["drm_render_minor"]));
-    }
-    inventory.Add(Describe(host, properties), problem);
+    inventory.Add(gpu, problem.ok() ? Obstacle(host, gpu.node) : problem);
   }
   return inventory.chips.empty() ? FromBus(host) : inventory;
+}
+
+std::map<std::string, std::vector<int>> FindAmdUsers(const Host& host) {
+  std::map<std::string, std::vector<int>> users;
+  for (const std::string& pid : host.List(kProcesses)) {
+    std::string queues = StrCat(kProcesses, "/", pid, "/queues/");
+    for (const std::string& queue : host.List(queues)) {
+      std::string id = host.Read(queues + queue + "/gpuid");
+      if (!id.empty()) users[id].push_back(ParseInteger(pid).value_or(0));
+    }
+  }
+  return users;
 }
 
 }  // namespace pjrt_bridge::internal

@@ -11,6 +11,8 @@ inline constexpr char kComputeNode[] = "/dev/kfd";
 struct AmdGpu {
   Chip chip;
   std::string uuid;  // Such as "GPU-00a1b2c3d4e5f607"; empty if it has none.
+  std::string node;  // Such as "/dev/dri/renderD128". Each partition of a card has its own.
+  std::string id;    // The kernel driver's number for it.
 };
 
 struct AmdInventory : Inventory<AmdGpu> {
@@ -20,6 +22,9 @@ struct AmdInventory : Inventory<AmdGpu> {
 
 // From the kernel driver's topology in sysfs and the device nodes, none of which it opens.
 AmdInventory FindAmdGpus(const Host& host);
+
+// The pids that have a queue on each GPU, by its `id`.
+std::map<std::string, std::vector<int>> FindAmdUsers(const Host& host);
 
 struct VisibleAmdGpus {
   std::vector<int> positions;  // Of each visible device, among the usable GPUs.

@@ -54,6 +54,26 @@ class Rocm : public GpuAccelerator {
     return search;
   }
 
+  StatusOr<DeviceMap> MapDevices(const Host& host) const override {
+    std::vector<AmdGpu> gpus = FindAmdGpus(host).usable;
+    DeviceMap map;
+    for (const AmdGpu& gpu : gpus) {
+      // A card's partitions are given function numbers that are not on the bus.
+      map.unmasked.push_back({gpu.node, Split(gpu.chip.address, '.')[0] + ".0"});
+    }
+    map.visible = Pick(map.unmasked, ApplyRocmMasks(host, gpus).positions);
+    return map;
+  }
+
+  std::vector<std::vector<int>> DeviceUsers(const Host& host, int) const override {
+    std::vector<AmdGpu> gpus = FindAmdGpus(host).usable;
+    std::map<std::string, std::vector<int>> by_id = FindAmdUsers(host);
+    std::vector<std::vector<int>> users;
+    for (int position : ApplyRocmMasks(host, gpus).positions)
+      users.push_back(by_id[gpus[position].id]);
+    return users;
+  }
+
   // A subset goes in HIP's mask, inside the runtime's. torch reads that one, and some libraries
   // insist that an inherited CUDA_VISIBLE_DEVICES equals it.
   StatusOr<WorkerLayout> LayOutWorkers(const Host& host,

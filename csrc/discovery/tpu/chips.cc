@@ -30,25 +30,31 @@ const TpuGeneration* GenerationOf(const std::string& device_id, const std::strin
   return nullptr;
 }
 
-// A node for each PCI function, in libtpu's order: by name, as text, so that /dev/vfio/10 comes
-// before /dev/vfio/2. Where a chip has several functions it keeps the order of the bus.
-std::vector<std::string> NodesOf(const Host& host, const TpuGeneration& generation,
-                                 const std::vector<std::string>& functions) {
-  std::vector<std::string> accel_nodes;
-  for (size_t index = 0; index < functions.size(); ++index) {
-    accel_nodes.push_back(StrCat("/dev/accel", index));
-  }
-  auto exists = [&host](const std::string& node) { return host.Exists(node); };
-  if (std::any_of(accel_nodes.begin(), accel_nodes.end(), exists)) return accel_nodes;
+struct Function {
+  std::string node;
+  std::string address;
+};
 
-  std::vector<std::string> nodes;
-  for (const std::string& directory : functions) {
-    std::string group = std::filesystem::path(host.ReadLink(directory + "/iommu_group")).filename();
-    if (!IsDigits(group)) return accel_nodes;
-    nodes.push_back("/dev/vfio/" + group);
+// The PCI functions with their nodes, in libtpu's order: by node, as text, so that /dev/vfio/10
+// comes before /dev/vfio/2. Where a chip has several functions it keeps the order of the bus.
+std::vector<Function> WithNodes(const Host& host, const TpuGeneration& generation,
+                                const std::vector<std::string>& addresses) {
+  std::vector<Function> accel, vfio;
+  for (const std::string& address : addresses) {
+    accel.push_back({StrCat("/dev/accel", accel.size()), address});
   }
-  if (generation.units_per_chip == 1) std::sort(nodes.begin(), nodes.end());
-  return nodes;
+  auto exists = [&host](const Function& function) { return host.Exists(function.node); };
+  if (std::any_of(accel.begin(), accel.end(), exists)) return accel;
+
+  for (const std::string& address : addresses) {
+    std::string link = host.ReadLink(StrCat("/sys/bus/pci/devices/", address, "/iommu_group"));
+    std::string group = std::filesystem::path(link).filename();
+    if (!IsDigits(group)) return accel;
+    vfio.push_back({"/dev/vfio/" + group, address});
+  }
+  auto by_node = [](const Function& one, const Function& other) { return one.node < other.node; };
+  if (generation.units_per_chip == 1) std::sort(vfio.begin(), vfio.end(), by_node);
+  return vfio;
 }
 
 Status NodeProblem(const Host& host, const std::string& node) {
@@ -69,29 +75,30 @@ bool IsReadOnly(const Host& host, const std::string& node) {
 
 // The units that libtpu can see, numbered as it numbers them.
 std::vector<TpuUnit> ListedUnits(const Host& host, const TpuGeneration& generation,
-                                 const std::vector<std::string>& nodes) {
+                                 const std::vector<Function>& functions) {
   std::vector<TpuUnit> units;
   int chip_count = 0;
   std::optional<int> chip_index;
-  for (int position : Iota(nodes.size())) {
-    bool listed = host.MayOpen(nodes[position]) || IsReadOnly(host, nodes[position]);
+  for (int position : Iota(functions.size())) {
+    const auto& [node, address] = functions[position];
+    bool listed = host.MayOpen(node) || IsReadOnly(host, node);
     if (position % generation.units_per_chip == 0) {
       chip_index = listed ? std::optional(chip_count++) : std::nullopt;
     }
-    if (listed) units.push_back({nodes[position], position, int(units.size()), chip_index});
+    if (listed) units.push_back({node, address, position, int(units.size()), chip_index});
   }
   return units;
 }
 
-// Fills in `visible` and `problem`.
-void FindVisible(const Host& host, const std::vector<std::string>& nodes, TpuInventory& tpus) {
+// Fills in `listed`, `visible` and `problem`.
+void FindVisible(const Host& host, const std::vector<Function>& functions, TpuInventory& tpus) {
   tpus.problem = OkStatus();
-  for (const std::string& node : nodes) {
-    if (tpus.problem.ok()) tpus.problem = NodeProblem(host, node);
+  for (const Function& function : functions) {
+    if (tpus.problem.ok()) tpus.problem = NodeProblem(host, function.node);
   }
-  std::vector<TpuUnit> listed = ListedUnits(host, *tpus.generation, nodes);
-  if (listed.empty()) return;
-  StatusOr<MaskedUnits> masked = ApplyMask(host, *tpus.generation, listed);
+  tpus.listed = ListedUnits(host, *tpus.generation, functions);
+  if (tpus.listed.empty()) return;
+  StatusOr<MaskedUnits> masked = ApplyMask(host, *tpus.generation, tpus.listed);
   if (!masked.ok()) {
     tpus.problem = masked.status();
     return;
@@ -137,7 +144,7 @@ TpuInventory FindTpus(const Host& host) {
         GenerationOf(device_id, host.Read(directory + "/subsystem_device"));
     if (generation == nullptr) continue;
     tpus.generation = generation;
-    functions.push_back(directory);
+    functions.push_back(address);
     auto slot = [](const std::string& text) { return text.substr(0, text.rfind('.')); };
     bool second_function = generation->units_per_chip > 1 && !tpus.chips.empty() &&
                            slot(tpus.chips.back().address) == slot(address);
@@ -148,7 +155,7 @@ TpuInventory FindTpus(const Host& host) {
     return tpus;
   }
   tpus.unit_count = functions.size();
-  FindVisible(host, NodesOf(host, *tpus.generation, functions), tpus);
+  FindVisible(host, WithNodes(host, *tpus.generation, functions), tpus);
   return tpus;
 }
 

@@ -17,6 +17,7 @@ struct TpuGeneration {
 // libtpu numbers only the units whose nodes it can read, so a container's first is always 0.
 struct TpuUnit {
   std::string node;
+  std::string address;
   int position;  // Among all the host's units, in libtpu's order.
   int index;     // Among those that libtpu can see.
   // The same for its chip, which libtpu sees only if it sees the chip's first unit.
@@ -27,6 +28,7 @@ struct TpuInventory {
   const TpuGeneration* generation = nullptr;  // Null if there is no chip of a known one.
   std::vector<Chip> chips;
   int unit_count = 0;            // On the bus.
+  std::vector<TpuUnit> listed;   // Those that libtpu can see, before the mask.
   std::vector<TpuUnit> visible;  // Usable, after the mask, in its order.
   Status problem;                // Why `visible` is empty or short.
 

@@ -85,6 +85,25 @@ Status CheckTpuSubset(const TpuInventory& tpus, const Selection& selection) {
   return OkStatus();
 }
 
+std::vector<std::vector<int>> TpuGroups(const TpuInventory& tpus, int size) {
+  if (tpus.generation == nullptr) return {};
+  int width = tpus.generation->devices_per_unit;
+  std::map<int, int> by_place;  // Visible devices, by their places among all the host's.
+  for (int device : Iota(tpus.visible.size() * width)) {
+    by_place[tpus.visible[device / width].position * width + device % width] = device;
+  }
+  std::map<int, std::vector<int>> parts;
+  for (const auto& [place, device] : by_place) {
+    parts[int(by_place.size()) == size ? 0 : place / size].push_back(device);
+  }
+  std::vector<std::vector<int>> groups;
+  for (const auto& part : parts) {
+    const std::vector<int>& devices = part.second;
+    if (int(devices.size()) == size && IsWholeBlock(tpus, devices)) groups.push_back(devices);
+  }
+  return groups;
+}
+
 StatusOr<WorkerLayout> LayOutSubset(const TpuInventory& tpus, const Selection& selection) {
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckTpuSubset(tpus, selection));
   TpuSlice alone;

@@ -92,6 +92,25 @@ class Tpu : public Accelerator {
     return CheckTpuSubset(FindTpus(host), selection);
   }
 
+  StatusOr<DeviceMap> MapDevices(const Host& host) const override {
+    TpuInventory tpus = FindTpus(host);
+    auto devices_of = [&tpus](const std::vector<TpuUnit>& units) {
+      std::vector<DeviceMap::Entry> entries;
+      for (const TpuUnit& unit : units) {
+        for (int core = 0; core < tpus.generation->devices_per_unit; ++core) {
+          entries.push_back({StrCat(unit.address, "/", core), unit.address});
+        }
+      }
+      return entries;
+    };
+    return DeviceMap{devices_of(tpus.visible), devices_of(tpus.listed)};
+  }
+
+  std::optional<std::vector<std::vector<int>>> DeviceGroups(const Host& host,
+                                                            int size) const override {
+    return TpuGroups(FindTpus(host), size);
+  }
+
   StatusOr<WorkerLayout> LayOutWorkers(const Host& host,
                                        const Selection& selection) const override {
     TpuInventory tpus = FindTpus(host);

@@ -29,6 +29,7 @@ IntelInventory FindIntelGpus(const Host& host);
 // A card or a tile, whichever the hierarchy makes a device.
 struct IntelDevice {
   int card;           // Its place among the usable GPUs.
+  int tile;           // The first of those that it has.
   std::string entry;  // What ZE_AFFINITY_MASK must hold to leave just this device.
   int in_sycl = 0;    // Its index in the SYCL runtime, which the PJRT plugin goes by.
 };

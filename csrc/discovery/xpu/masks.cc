@@ -21,7 +21,7 @@ std::vector<IntelDevice> Unmasked(const std::vector<IntelGpu>& gpus, bool by_til
   std::vector<IntelDevice> devices;
   for (int card : Iota(gpus.size())) {
     for (int tile = 0; tile < (by_tile ? gpus[card].tiles : 1); ++tile) {
-      devices.push_back({card, StrCat(devices.size())});
+      devices.push_back({card, tile, StrCat(devices.size())});
     }
   }
   return devices;
@@ -59,7 +59,10 @@ std::vector<IntelDevice> UnderMask(const std::string& mask, const std::vector<In
     }
   }
   std::vector<IntelDevice> left;
-  for (const auto& [index, names] : named) left.push_back({all[index].card, Join(names)});
+  for (const auto& [index, names] : named) {
+    int tile = NumberAfter(StrCat(index, "."), *names.begin()).value_or(all[index].tile);
+    left.push_back({all[index].card, tile, Join(names)});
+  }
   return left;
 }
 

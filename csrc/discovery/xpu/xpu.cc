@@ -52,6 +52,20 @@ class Xpu : public GpuAccelerator {
     return PluginSearch{{}, {"jax_plugins/xla_oneapi/xla_oneapi_plugin.so"}, kInstall};
   }
 
+  StatusOr<DeviceMap> MapDevices(const Host& host) const override {
+    std::vector<IntelGpu> gpus = FindIntelGpus(host).usable;
+    auto under = [&gpus](const Host& masks) {
+      std::vector<DeviceMap::Entry> entries;
+      for (const IntelDevice& device : ApplyIntelMasks(masks, gpus).devices) {
+        const std::string& address = gpus[device.card].chip.address;
+        entries.push_back({StrCat(address, "/", device.tile), address});
+      }
+      return entries;
+    };
+    return DeviceMap{under(host),
+                     under(host.With({{kZeMask, std::nullopt}, {kSyclSelector, std::nullopt}}))};
+  }
+
   // The mask cannot reorder. So workers see the selected devices in the driver's order, and each
   // one's share says where its own have come to be.
   StatusOr<WorkerLayout> LayOutWorkers(const Host& host,

@@ -122,6 +122,17 @@ struct TaskTraits {
   EnvironmentChanges own_environment = {};
 };
 
+// Which hardware an accelerator's device indices stand for.
+struct DeviceMap {
+  struct Entry {
+    std::string name;     // The same in every process of the host, whatever its masks.
+    std::string address;  // On the PCI bus. Empty if that is not known.
+  };
+  std::vector<Entry> visible;   // By device index.
+  std::vector<Entry> unmasked;  // Those that some mask could leave to this process, in order.
+  std::string advice = "";      // If a setting would make the addresses known, which.
+};
+
 // One kind of hardware. Only name() and Probe() must be overridden.
 // Methods may be called from any thread, are never called under a lock, and must not wake a driver.
 class PJRT_BRIDGE_API Accelerator {
@@ -147,6 +158,15 @@ class PJRT_BRIDGE_API Accelerator {
   virtual int DevicesPerProcess(const Host& host) const;
   // Refuses a selection that the hardware cannot form.
   virtual Status CheckSelection(const Host& host, const Selection& selection) const;
+
+  // By default, the probe's chips if there is one for each device, and otherwise the bare indices.
+  virtual StatusOr<DeviceMap> MapDevices(const Host& host) const;
+  // The pids that are computing on each of the `device_count` visible devices. By default, the
+  // holders of its ExclusiveNodes().
+  virtual std::vector<std::vector<int>> DeviceUsers(const Host& host, int device_count) const;
+  // The sets of `size` devices that suit a launch. By default nothing, which means that any does.
+  virtual std::optional<std::vector<std::vector<int>>> DeviceGroups(const Host& host,
+                                                                    int size) const;
 
   virtual StatusOr<WorkerLayout> LayOutWorkers(const Host& host, const Selection& selection) const;
   virtual TaskTraits UnderTasks(const Host& host) const;
