@@ -1,6 +1,7 @@
 // Private functions for the launcher, the integrations and the command line.
 #include "bindings/bind.h"
 #include "discovery/holders.h"
+#include "discovery/sharing.h"
 #include "job/rendezvous.h"
 #include "runtime/launcher_support.h"
 
@@ -26,17 +27,34 @@ py::object PlanToPython(const internal::LaunchPlan& plan) {
   return ValueClass("LaunchPlan")(python::ToPython(plan.selection), plan.joins,
                                   plan.first_process_index, plan.host_index, plan.host_count,
                                   ToDict(plan.import_environment), ToDict(plan.shared_environment),
-                                  workers, plan.unsafe_imports, warnings);
+                                  workers, plan.unsafe_imports, warnings, plan.worker_cpus);
 }
 
 py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handle devices,
-                      py::handle nprocs, py::handle devices_per_process, py::handle env) {
-  internal::LaunchRequest request{kind, FromText(accelerator, "accelerator"), DevicesText(devices),
-                                  CountText(nprocs), CountText(devices_per_process)};
+                      py::handle nprocs, py::handle devices_per_process, py::handle env,
+                      py::handle numa_binding) {
+  std::optional<std::string> mode;
+  if (!numa_binding.is_none()) mode = FromText(numa_binding, "numa_binding");
+  internal::LaunchRequest request{kind,
+                                  FromText(accelerator, "accelerator"),
+                                  DevicesText(devices),
+                                  CountText(nprocs),
+                                  CountText(devices_per_process),
+                                  mode};
   Host host = PythonHost().With(ToEnvironmentChanges(env));
   Placement outer = Unwrap(CurrentPlacement());
   return PlanToPython(
       Unwrap(WithoutGil([&] { return internal::PrepareLaunch(request, outer, host); })));
+}
+
+// Binds one of discovery/sharing.h's questions, for a launch with the extra variables `env`.
+template <typename Answer, typename... More>
+auto AboutDevices(StatusOr<Answer> (*ask)(const std::string&, const Host&, More...)) {
+  return [ask](py::handle accelerator, py::handle env, More... more) {
+    std::string name = FromText(accelerator, "accelerator");
+    Host host = PythonHost().With(ToEnvironmentChanges(env));
+    return Unwrap(WithoutGil([&] { return ask(name, host, more...); }));
+  };
 }
 
 py::list Holders(const std::string& name) {
@@ -59,7 +77,13 @@ internal::ProcessShare OwnShare() {
 
 void BindLauncher(py::module_& module) {
   module.def("_plan_launch", PlanLaunch, "kind"_a, "accelerator"_a, "devices"_a, "nprocs"_a,
-             "devices_per_process"_a, "env"_a);
+             "devices_per_process"_a, "env"_a, "numa_binding"_a = py::none());
+  module.def("_device_identities", AboutDevices(internal::DeviceIdentities), "accelerator"_a,
+             "env"_a);
+  module.def("_device_users", AboutDevices(internal::DeviceUsers), "accelerator"_a, "env"_a);
+  module.def("_device_groups", AboutDevices(internal::DeviceGroups), "accelerator"_a, "env"_a,
+             "count"_a);
+  module.def("_fewest_devices", AboutDevices(internal::FewestDevices), "accelerator"_a, "env"_a);
   module.def(
       "_accelerator_name",
       [](py::handle text) {

@@ -11,26 +11,7 @@ namespace pjrt_bridge::internal {
 namespace {
 
 constexpr int kUnlimited = INT_MAX;
-
-// The size of a list such as "0-3,8".
-int64_t CountCpuList(const std::string& list) {
-  int64_t count = 0;
-  for (const std::string& range : SplitList(list)) {
-    std::vector<std::string> ends = Split(range, '-');
-    auto first = ParseInteger(ends.front()), last = ParseInteger(ends.back());
-    if (first && last) count += int64_t{*last} - *first + 1;
-  }
-  return count;
-}
-
-int64_t AffinityCores(const Host& host) {
-  if (host.described()) {
-    int64_t listed = CountCpuList(FieldOf(host.Read("/proc/self/status"), "Cpus_allowed_list"));
-    if (listed > 0) return listed;
-  }
-  cpu_set_t sets[8];  // Room for the 8192 CPUs that Linux supports.
-  return sched_getaffinity(0, sizeof sets, sets) == 0 ? CPU_COUNT_S(sizeof sets, sets) : 1;
-}
+constexpr int kMaxCpus = 8192;  // As many as Linux supports.
 
 int64_t QuotaCores(const std::string& quota_text, const std::string& period_text) {
   int64_t quota = ParseInteger<int64_t>(quota_text).value_or(0);
@@ -59,6 +40,30 @@ int64_t LeastQuota(const Host& host, std::string directory, const std::string& g
 
 }  // namespace
 
+std::set<int> ParseCpuList(const std::string& list) {
+  std::set<int> cpus;
+  for (const std::string& range : SplitList(list)) {
+    std::vector<std::string> ends = Split(range, '-');
+    auto first = ParseInteger(ends.front()), last = ParseInteger(ends.back());
+    if (!first || !last) continue;
+    for (int cpu = *first; cpu <= std::min(*last, kMaxCpus - 1); ++cpu) cpus.insert(cpu);
+  }
+  return cpus;
+}
+
+std::set<int> AllowedCpus(const Host& host) {
+  std::set<int> cpus;
+  if (host.described()) {
+    cpus = ParseCpuList(FieldOf(host.Read("/proc/self/status"), "Cpus_allowed_list"));
+  }
+  cpu_set_t sets[kMaxCpus / CPU_SETSIZE];
+  if (!cpus.empty() || sched_getaffinity(0, sizeof sets, sets) != 0) return cpus;
+  for (int cpu = 0; cpu < kMaxCpus; ++cpu) {
+    if (CPU_ISSET_S(cpu, sizeof sets, sets)) cpus.insert(cpu);
+  }
+  return cpus;
+}
+
 int UsableCores(const Host& host) {
   std::string v1_group, v2_group;
   for (const std::string& line : Split(host.Read("/proc/self/cgroup"), '\n')) {
@@ -68,7 +73,8 @@ int UsableCores(const Host& host) {
     if (fields[1].empty()) v2_group = group;
     if (Contains(Split(fields[1], ','), "cpu")) v1_group = group;
   }
-  return std::min({AffinityCores(host), LeastQuota(host, "/sys/fs/cgroup", v2_group),
+  int64_t allowed = std::max<int64_t>(1, AllowedCpus(host).size());
+  return std::min({allowed, LeastQuota(host, "/sys/fs/cgroup", v2_group),
                    LeastQuota(host, "/sys/fs/cgroup/cpu", v1_group),
                    LeastQuota(host, "/sys/fs/cgroup/cpu,cpuacct", v1_group)});
 }

@@ -137,9 +137,6 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
   // A command makes one launch. A caller that may make more replaces this.
   shared[kLaunchIdentity] = job.host_count > 1 ? std::optional("0 " + kind) : std::nullopt;
   Overwrite(shared, RecordOuterLaunchers(host));
-  if (!host.Variable("OMP_NUM_THREADS")) {
-    shared["OMP_NUM_THREADS"] = StrCat(std::max(1, UsableCores(host) / selection.process_count));
-  }
   if (job.host_count > 1) {
     std::string first_host;
     if (by_hardware) first_host = layout.slice_count > 1 ? layout.first_host : layout.hosts[0];
@@ -190,6 +187,25 @@ StatusOr<LaunchPlan> PlanJoin(const Request& request, const Choice& choice, Plac
             RankVariables(outer.process_index, outer.local_process_index));
   CheckRanksForTorchTpu(host, plan);
   return plan;
+}
+
+// The CPUs and the number of threads of the workers that a plan starts.
+Status ShareCpus(std::optional<NumaMode> numa_binding, const Choice& choice, const Host& host,
+                 LaunchPlan& plan) {
+  int threads = UsableCores(host) / plan.selection.process_count;
+  if (numa_binding) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(
+        NumaBinding binding,
+        PlanNumaBinding(*numa_binding, *choice.accelerator, plan.selection, host));
+    plan.worker_cpus = std::move(binding.worker_cpus);
+    plan.warnings.insert(plan.warnings.end(), binding.warnings.begin(), binding.warnings.end());
+    threads = std::min(threads, LeastCpuShare(plan.worker_cpus));
+  }
+  // One value for all, since the template's libraries read it as they are imported.
+  if (!host.Variable("OMP_NUM_THREADS")) {
+    plan.shared_environment["OMP_NUM_THREADS"] = StrCat(std::max(1, threads));
+  }
+  return OkStatus();
 }
 
 // The share that a launch or a join of ours has left in the environment, else the task's own.
@@ -281,8 +297,8 @@ StatusOr<LaunchPlan> PlanInPlace(const Placement& outer, const Host& host,
 }
 
 StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
-                                const Placement& outer, const Host& host,
-                                const AcceleratorRegistry& registry) {
+                                std::optional<NumaMode> numa_binding, const Placement& outer,
+                                const Host& host, const AcceleratorRegistry& registry) {
   if (IsOurs(outer) && host.Variable(kLaunchKind) == "spawn") {
     return FailedPreconditionError("Cannot launch workers from inside a worker of spawn.",
                                    "Make every launch from the calling process.");
@@ -291,6 +307,13 @@ StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
   PJRT_BRIDGE_ASSIGN_OR_RETURN(
       LaunchPlan plan, OwnsHost(outer) ? PlanWorkers(request, choice, kind, outer, host, registry)
                                        : PlanJoin(request, choice, outer, host, registry));
+  if (!plan.joins) {
+    PJRT_BRIDGE_RETURN_IF_ERROR(ShareCpus(numa_binding, choice, host, plan));
+  } else if (numa_binding) {
+    plan.warnings.push_back(StrCat("numa_binding is ignored, since another launcher (",
+                                   outer.source,
+                                   ") started this process. Ask that launcher to bind it."));
+  }
   if (auto warning = IfNews(choice.warning, host)) plan.warnings.push_back(*warning);
   return plan;
 }

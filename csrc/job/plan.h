@@ -1,5 +1,6 @@
 #pragma once
 
+#include "discovery/numa.h"
 #include "discovery/request.h"
 #include "pjrt_bridge/placement.h"
 
@@ -20,12 +21,14 @@ struct LaunchPlan {
   std::vector<EnvironmentChanges> worker_environments;
   std::vector<std::string> unsafe_imports;
   std::vector<std::string> warnings;
+  // The CPUs to which the launcher binds each worker. Empty if it binds none.
+  std::vector<std::vector<int>> worker_cpus;
 };
 
 // Plans this host's workers, or joins `outer`. `kind` is "spawn" or "run".
 StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
-                                const Placement& outer, const Host& host,
-                                const AcceleratorRegistry& registry);
+                                std::optional<NumaMode> numa_binding, const Placement& outer,
+                                const Host& host, const AcceleratorRegistry& registry);
 
 // A join, even for a process that is alone or could fan out.
 PJRT_BRIDGE_API StatusOr<LaunchPlan> PlanInPlace(const Placement& outer, const Host& host,

@@ -49,8 +49,12 @@ StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Placement&
                                OptionalCount("nprocs", launch.process_count));
   PJRT_BRIDGE_ASSIGN_OR_RETURN(request.devices_per_process,
                                OptionalCount("devices_per_process", launch.devices_per_process));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(LaunchPlan plan,
-                               PlanLaunch(request, launch.kind, outer, host, registry));
+  std::optional<NumaMode> numa_binding;
+  if (launch.numa_binding) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(numa_binding, ParseNumaMode(*launch.numa_binding));
+  }
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(
+      LaunchPlan plan, PlanLaunch(request, launch.kind, numa_binding, outer, host, registry));
   if (plan.joins) return plan;
   PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* accelerator,
                                registry.Find(plan.selection.accelerator, host));

@@ -11,6 +11,7 @@ struct LaunchRequest {
   std::string devices;
   std::optional<std::string> process_count;  // As text, so that any integer gets its error here.
   std::optional<std::string> devices_per_process;
+  std::optional<std::string> numa_binding;
 };
 
 // Plans a launch from a process placed as `outer`, and checks that its devices are free.

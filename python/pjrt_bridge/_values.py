@@ -1,7 +1,7 @@
 """The plain values that the core's answers become."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 # Changes to an environment. None removes the variable.
 EnvironmentChanges = dict[str, str | None]
@@ -76,3 +76,4 @@ class LaunchPlan:
     worker_environments: list[EnvironmentChanges]
     unsafe_imports: list[str]
     warnings: list[str]
+    worker_cpus: list[list[int]] = field(default_factory=list)

@@ -71,6 +71,7 @@ class DescribedHost:
             }
             lines = [f"{name} {value}" for name, value in properties.items()]
             self.write(f"{nodes}/{index + 1}/properties", "\n".join(lines))
+            self.write(f"{nodes}/{index + 1}/gpu_id", str(5000 + index))
             self.write(f"dev/dri/renderD{properties['drm_render_minor']}")
         self.write("dev/kfd")
         return self
@@ -100,6 +101,47 @@ class DescribedHost:
     def intel_graphics(self):
         """A Meteor Lake processor's, whose second "gt" is for video."""
         return self.intel_gpu("0000:00:02.0", "0x7d55", "i915", tiles=2)
+
+    def numa(self, nodes, cores, threads=1, nodes_per_socket=1, cores_per_cache=None):
+        """`nodes` NUMA nodes of `cores` cores each. As on x86, the second threads come last."""
+        total, per_cache = nodes * cores, cores_per_cache or cores
+
+        def listed(first, count):
+            starts = range(first, total * threads, total)
+            return ",".join(f"{n}-{n + count - 1}" if count > 1 else str(n) for n in starts)
+
+        for name in ("possible", "online"):
+            self.write(f"sys/devices/system/node/{name}", f"0-{nodes - 1}")
+        for node in range(nodes):
+            self.write(f"sys/devices/system/node/node{node}/cpulist", listed(node * cores, cores))
+        for cpu in range(total * threads):
+            core, directory = cpu % total, f"sys/devices/system/cpu/cpu{cpu}"
+            node, within = divmod(core, cores)
+            before = within % per_cache
+            sharing = listed(core - before, min(per_cache, cores - within + before))
+            self.write(f"{directory}/topology/physical_package_id", str(node // nodes_per_socket))
+            self.write(f"{directory}/topology/thread_siblings_list", listed(core, 1))
+            caches = [("1", "Data", listed(core, 1)), ("3", "Unified", sharing)]
+            for index, cache in enumerate(caches):
+                for name, text in zip(("level", "type", "shared_cpu_list"), cache, strict=True):
+                    self.write(f"{directory}/cache/index{index}/{name}", text)
+        return self.affinity(range(total * threads))
+
+    def affinity(self, cpus):
+        self.write("proc/self/status", "Cpus_allowed_list:\t" + ",".join(map(str, cpus)))
+        return self
+
+    def gpus_on_nodes(self, *nodes):
+        """An NVIDIA GPU on each of these NUMA nodes."""
+        for index, node in enumerate(nodes):
+            self.pci(f"0000:{index:02x}:00.0", numa_node=str(node))
+        return self.gpus(len(nodes))
+
+    def computing(self, uuid, *pids):
+        """Has the fake NVML report these processes on a device such as GPU-001 or MIG-100."""
+        self.write(f"nvml/{uuid}", " ".join(map(str, pids)))
+        for pid in pids:
+            self.write(f"proc/{pid}/comm", "python")
 
     def holder(self, pid, node, *command):
         self.link(f"proc/{pid}/fd/7", node)
