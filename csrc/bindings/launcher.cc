@@ -32,7 +32,7 @@ py::object PlanToPython(const internal::LaunchPlan& plan) {
 
 py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handle devices,
                       py::handle nprocs, py::handle devices_per_process, py::handle env,
-                      py::handle numa_binding) {
+                      py::handle numa_binding, bool is_provisional) {
   std::optional<std::string> mode;
   if (!numa_binding.is_none()) mode = FromText(numa_binding, "numa_binding");
   internal::LaunchRequest request{kind,
@@ -40,7 +40,8 @@ py::object PlanLaunch(const std::string& kind, py::handle accelerator, py::handl
                                   DevicesText(devices),
                                   CountText(nprocs),
                                   CountText(devices_per_process),
-                                  mode};
+                                  mode,
+                                  is_provisional};
   Host host = PythonHost().With(ToEnvironmentChanges(env));
   Placement outer = Unwrap(CurrentPlacement());
   return PlanToPython(
@@ -77,7 +78,15 @@ internal::ProcessShare OwnShare() {
 
 void BindLauncher(py::module_& module) {
   module.def("_plan_launch", PlanLaunch, "kind"_a, "accelerator"_a, "devices"_a, "nprocs"_a,
-             "devices_per_process"_a, "env"_a, "numa_binding"_a = py::none());
+             "devices_per_process"_a, "env"_a, "numa_binding"_a = py::none(),
+             "is_provisional"_a = false);
+  module.def(
+      "_resolve_with",
+      [](py::handle accelerator, py::handle devices, py::handle env) {
+        return ToPython(Unwrap(Resolve(FromText(accelerator, "accelerator"), DevicesText(devices),
+                                       PythonHost().With(ToEnvironmentChanges(env)))));
+      },
+      "accelerator"_a, "devices"_a, "env"_a);
   module.def("_device_identities", AboutDevices(internal::DeviceIdentities), "accelerator"_a,
              "env"_a);
   module.def("_device_users", AboutDevices(internal::DeviceUsers), "accelerator"_a, "env"_a);

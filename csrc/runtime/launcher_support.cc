@@ -55,7 +55,7 @@ StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& launch, const Placement&
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(
       LaunchPlan plan, PlanLaunch(request, launch.kind, numa_binding, outer, host, registry));
-  if (plan.joins) return plan;
+  if (plan.joins || launch.is_provisional) return plan;
   PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* accelerator,
                                registry.Find(plan.selection.accelerator, host));
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotHeldByCaller(host, *accelerator, plan.selection));

@@ -12,6 +12,7 @@ struct LaunchRequest {
   std::optional<std::string> process_count;  // As text, so that any integer gets its error here.
   std::optional<std::string> devices_per_process;
   std::optional<std::string> numa_binding;
+  bool is_provisional = false;  // The launch will wait for devices, so others may hold these.
 };
 
 // Plans a launch from a process placed as `outer`, and checks that its devices are free.

@@ -105,10 +105,15 @@ class Cuda : public GpuAccelerator {
 
   std::vector<std::vector<int>> DeviceUsers(const Host& host, int) const override {
     GpuInventory gpus = FindGpus(host);
-    if (!OrderIsKnown(host, gpus)) return {};
     std::map<std::string, std::vector<int>> by_name = QueryNvmlUsers(host);
+    std::vector<int> anywhere;  // Where an index may mean any GPU, so may a user.
+    for (const auto& [name, pids] : by_name)
+      anywhere.insert(anywhere.end(), pids.begin(), pids.end());
+    bool is_known = OrderIsKnown(host, gpus);
     std::vector<std::vector<int>> users;
-    for (const auto& device : Map(host, gpus).visible) users.push_back(by_name[device.name]);
+    for (const auto& device : Map(host, gpus).visible) {
+      users.push_back(is_known ? by_name[device.name] : anywhere);
+    }
     return users;
   }
 
