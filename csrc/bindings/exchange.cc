@@ -18,18 +18,20 @@ struct Session {
 class Attempt : public KeyValueStore {
  public:
   Attempt(py::handle store, double timeout)
-      : store_(store), patience_(internal::Patience::Seconds(timeout), [this](const auto& block) {
-          WithoutGil(std::cref(block));
-          if (PyErr_CheckSignals() != 0) raised_.emplace();
-          return !raised_;
-        }) {}
+      : store_(store),
+        context_{internal::Patience(internal::Patience::Seconds(timeout),
+                                    [this](const auto& block) { return Block(block); }),
+                 store.is_none() ? nullptr : this} {}
 
-  KeyValueStore* store() { return store_.is_none() ? nullptr : this; }
-  const internal::Patience& patience() const { return patience_; }
+  internal::CallContext& context() { return context_; }
 
   void Finish(const Status& status) const {
     if (raised_) throw *raised_;
-    Check(status);
+    if (status.ok()) return;
+    SetError(status);
+    py::error_already_set error;
+    if (context_.peer_failed) error.value().attr("_peer_failed") = true;
+    throw error;
   }
 
   Status Put(const std::string& key, const std::string& value) override {
@@ -45,6 +47,12 @@ class Attempt : public KeyValueStore {
   }
 
  private:
+  bool Block(const std::function<void()>& block) {
+    WithoutGil(std::cref(block));
+    if (PyErr_CheckSignals() != 0) raised_.emplace();
+    return !raised_;
+  }
+
   template <typename Result, typename Work>
   Result Guarded(Work work) {
     try {
@@ -62,27 +70,41 @@ class Attempt : public KeyValueStore {
   }
 
   py::handle store_;
-  internal::Patience patience_;
+  internal::CallContext context_;
   std::optional<py::error_already_set> raised_;
 };
 
-py::list Exchange(int kind, int source, std::string_view value, double timeout, py::handle store,
-                  const Session* session) {
+// If the call counts for the other ranks, `values` is filled even if this then raises. A barrier
+// gives one empty value.
+void Exchange(int kind, int source, std::string_view value, double timeout, py::handle store,
+              const Session* session, int line, py::list values) {
   Attempt attempt(store, timeout);
-  StatusOr<internal::Values> values =
-      internal::Exchange(internal::ExchangeCall::Kind(kind), source, value, attempt.store(),
-                         session ? session->relays.get() : nullptr, attempt.patience());
-  attempt.Finish(values.status());
-  py::list list;
-  for (std::string& bytes : *values) list.append(py::bytes(std::exchange(bytes, {})));
-  return list;
+  if (session != nullptr) attempt.context().relays = session->relays;
+  attempt.context().line = line;
+  StatusOr<internal::Values> all =
+      internal::Exchange(internal::ExchangeCall::Kind(kind), source, value, attempt.context());
+  if (all.ok()) {
+    values.append(py::bytes());  // At once, since there may be no memory for a long value.
+    for (size_t ordinal = 0; ordinal < all->size(); ++ordinal) {
+      if (ordinal > 0) values.append(py::none());
+      values[ordinal] = py::bytes(std::exchange((*all)[ordinal], {}));
+    }
+  }
+  attempt.Finish(all.status());
+}
+
+py::list ExchangeWaits() {
+  py::list waits;
+  for (const internal::ExchangeWait& wait : internal::ExchangeWaits()) {
+    waits.append(py::make_tuple(wait.rank, wait.what, wait.round, wait.seconds, wait.absent));
+  }
+  return waits;
 }
 
 py::str AgreeOnPrefix(const std::string& what, int rank, int count, py::handle store,
                       double timeout) {
   Attempt attempt(store, timeout);
-  StatusOr<std::string> prefix =
-      internal::AgreeOnPrefix(what, rank, count, attempt.store(), attempt.patience());
+  StatusOr<std::string> prefix = internal::AgreeOnPrefix(what, rank, count, attempt.context());
   attempt.Finish(prefix.status());
   return ToText(*prefix);
 }
@@ -94,7 +116,9 @@ void BindExchange(py::module_& module) {
   module.def("_new_session", [] { return Session(); });
   module.attr("_MAX_EXCHANGE_BYTES") = kMaxExchangeBytes;
   module.def("_exchange", Exchange, "kind"_a, "source"_a, "value"_a, "timeout"_a, "store"_a,
-             "session"_a);
+             "session"_a, "line"_a, "values"_a);
+  module.def("_note_result_lost", internal::NoteResultLost);
+  module.def("_exchange_waits", ExchangeWaits);
   module.def("_agree_on_prefix", AgreeOnPrefix, "what"_a, "rank"_a, "count"_a, "store"_a,
              "timeout"_a);
   module.def("_refuse_length", [](size_t size) { Raise(internal::TooLongError(size)); }, "size"_a);

@@ -1,12 +1,16 @@
 #include "pjrt_bridge/exchange.h"
 
+#include <unistd.h>
+
 #include <atomic>
 #include <mutex>
 
+#include "base/fork_guard.h"
 #include "base/text.h"
 #include "discovery/variables.h"
 #include "job/exchange/board.h"
 #include "job/exchange/departures.h"
+#include "job/exchange/rank_claim.h"
 #include "job/outer_launcher.h"
 #include "pjrt_bridge/connector.h"
 #include "pjrt_bridge/replication.h"
@@ -20,19 +24,95 @@ std::atomic<bool> by_process{false};
 // Never freed, since another thread may be using one that is replaced.
 std::atomic<const Board*> own_board{nullptr};
 
+// Where NoteResultLost() writes, and what keeps that alive if it is not on the board.
+thread_local Standing* last_standing = nullptr;
+thread_local std::shared_ptr<Relays> last_relays;
+
+class Presence;
+
+// What a process knows of its own calls. A forked child starts anew, and so inherits no held lock.
+struct Calls {
+  static Calls& OfThisProcess() {
+    static std::atomic<Calls*> newest{nullptr};
+    Calls* known = newest;
+    pid_t pid = getpid();
+    if (known != nullptr && known->pid == pid) return *known;
+    auto fresh = std::make_unique<Calls>(pid, known);
+    return newest.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+  }
+
+  Calls(pid_t pid, const Calls* parents) : pid(pid), parents(parents) {}
+
+  Status EnsureRankIsOwn(ExchangeCall call) {
+    if (has_claim) return OkStatus();
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
+    std::lock_guard lock(mutex);
+    if (has_claim) return OkStatus();
+    bool is_inherited = parents && parents->has_claim && SamePlace(parents->claimed, placement);
+    PJRT_BRIDGE_RETURN_IF_ERROR(
+        ClaimRank(call.Name(), placement, Host::Current({}), is_inherited ? parents->pid : 0));
+    claimed = placement;
+    has_claim = true;
+    return OkStatus();
+  }
+
+  const pid_t pid;
+  const Calls* const parents;  // As they were at the fork.
+  std::atomic<bool> has_claim{false};
+  Placement claimed;                         // Constant once `has_claim` is set.
+  std::atomic<bool> busy[kMaxDevices] = {};  // Whether each replica is in an exchange.
+  std::mutex mutex;
+  std::vector<const Presence*> present;  // Guarded by `mutex`.
+};
+
 // Marks one of this process's replicas as being in an exchange.
 class Turn {
  public:
-  explicit Turn(int replica) : flag_(busy_[replica]), taken_(!flag_.exchange(true)) {}
+  explicit Turn(std::atomic<bool>& busy) : flag_(busy), taken_(!flag_.exchange(true)) {}
   ~Turn() {
     if (taken_) flag_ = false;
   }
   bool taken() const { return taken_; }
 
  private:
-  static inline std::atomic<bool> busy_[kMaxDevices];
   std::atomic<bool>& flag_;
   bool taken_;
+};
+
+// Shows a call to ExchangeWaits() for as long as it lives.
+class Presence {
+ public:
+  // `board` is null for a call through a store.
+  Presence(Calls& calls, int rank, std::function<std::string()> what, const Patience& patience,
+           const Board* board)
+      : calls_(calls), rank_(rank), what_(std::move(what)), patience_(patience), board_(board) {
+    std::lock_guard lock(calls_.mutex);
+    calls_.present.push_back(this);
+  }
+  Presence(const Presence&) = delete;
+  ~Presence() {
+    std::lock_guard lock(calls_.mutex);
+    calls_.present.erase(std::find(calls_.present.begin(), calls_.present.end(), this));
+  }
+
+  std::atomic<uint64_t>& round() { return round_; }
+
+  // Nothing if the call has yet to take its place on the board.
+  std::optional<ExchangeWait> Describe() const {
+    ExchangeWait wait{rank_, what_(), round_, patience_.waited().count(), std::nullopt};
+    if (board_ == nullptr) return wait;
+    if (wait.round == 0) return std::nullopt;
+    wait.absent = board_->Absent(wait.round);
+    return wait;
+  }
+
+ private:
+  Calls& calls_;
+  int rank_;
+  std::function<std::string()> what_;
+  const Patience& patience_;
+  const Board* board_;
+  std::atomic<uint64_t> round_{0};
 };
 
 StatusOr<std::string> OwnDirectory(const std::string& what, const Placement& placement,
@@ -94,6 +174,7 @@ StatusOr<bool> NeedsStore() {
 bool ExchangeByProcess(bool on) { return by_process.exchange(on); }
 
 void NoteReturn() {
+  if (LoaderPid() != getpid()) return;  // A forked child has returned, and the rank has not.
   StatusOr<Placement> placement = CurrentPlacement();
   const char* directory = std::getenv(kLaunchDirectory);
   if (placement.ok() && HasOwnStore(*placement) && directory != nullptr) {
@@ -114,7 +195,8 @@ StatusOr<Member> CurrentMember() {
 }
 
 StatusOr<Values> Exchange(ExchangeCall::Kind kind, int source, std::string_view value,
-                          KeyValueStore* store, Relays* relays, const Patience& patience) {
+                          CallContext& context) {
+  const Patience& patience = context.patience;
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Member self, CurrentMember());
   if (source < 0 || source >= self.count) {
     return InvalidArgumentError(StrCat("Cannot broadcast from rank ", source,
@@ -123,42 +205,75 @@ StatusOr<Values> Exchange(ExchangeCall::Kind kind, int source, std::string_view 
   if (!(patience.timeout().count() > 0)) {
     return InvalidArgumentError("timeout must be a number of seconds above 0.");
   }
-  if (self.count == 1) return Values(1);
+  if (self.count == 1) {
+    last_standing = nullptr;
+    return Values(1);
+  }
   ExchangeCall call = ExchangeCall::Of(kind, source);
-  Turn turn(self.position % self.per_process);
+  Calls& calls = Calls::OfThisProcess();
+  PJRT_BRIDGE_RETURN_IF_ERROR(calls.EnsureRankIsOwn(call));
+  Turn turn(calls.busy[self.position % self.per_process]);
   if (!turn.taken()) {
     return FailedPreconditionError(
         StrCat("Rank ", self.ordinal, " called ", call.Name(),
                " while it was in another exchange."),
         "Make a replica's exchanges from one thread, and not from a signal handler.");
   }
-  if (store != nullptr) {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(Relay * relay, relays->Of(self));
-    return relay->Exchange(*store, self, call, value, patience);
+  auto play = [&](Transport&& transport, const Board* board) {
+    Presence presence(calls, self.ordinal, [call] { return call.Name(); }, patience, board);
+    StatusOr<Values> values =
+        PlayRound(transport, self, {call, value, context.line}, patience, presence.round());
+    if (values.ok()) {
+      last_standing = &transport.standing();
+      last_relays = context.relays;
+    }
+    return values;
+  };
+  if (context.store != nullptr) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(Relay * relay, context.relays->Of(self));
+    return play(Relay::Visit(*relay, *context.store, self, patience), nullptr);
   }
   PJRT_BRIDGE_ASSIGN_OR_RETURN(const Board* board, OwnBoard(call, self.count));
-  return board->Exchange(self, call, value, patience);
+  return play(Board::Visit(*board, self, patience, context.peer_failed), board);
+}
+
+void NoteResultLost() {
+  if (last_standing != nullptr) last_standing->LoseResult();
 }
 
 StatusOr<std::string> AgreeOnPrefix(const std::string& what, int rank, int count,
-                                    KeyValueStore* store, const Patience& patience) {
+                                    CallContext& context) {
   Host host = Host::Current({});
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
+  Meeting meeting("prefix", rank, count, placement, host);
+  KeyValueStore* store = context.store;
   std::shared_ptr<KeyValueStore> own;
-  std::function<Status(const std::vector<int>&)> check;
+  std::function<Status()> check;
   if (store == nullptr) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(own, OwnStore(what, placement, host));
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Member self, CurrentMember());
     store = own.get();
-    check = [&, self](const std::vector<int>& absent) {
-      return CheckNoneGone(*host.Variable(kLaunchDirectory), what, self, absent);
+    check = [&, self, directory = *host.Variable(kLaunchDirectory)] {
+      if (!AnyHasGone(directory)) return OkStatus();
+      return CheckNoneGone(directory, what, self, meeting.Absent(*own), context.peer_failed);
     };
   }
-  Meeting meeting("prefix", rank, count, placement, host);
-  Status status = meeting.Await(*store, what, patience, check);
+  Presence presence(
+      Calls::OfThisProcess(), rank, [&what] { return what; }, context.patience, nullptr);
+  Status status = meeting.Await(*store, what, context.patience, check);
   meeting.Leave(*store);
   PJRT_BRIDGE_RETURN_IF_ERROR(status);
   return meeting.prefix();
+}
+
+std::vector<ExchangeWait> ExchangeWaits() {
+  Calls& calls = Calls::OfThisProcess();
+  std::lock_guard lock(calls.mutex);
+  std::vector<ExchangeWait> waits;
+  for (const Presence* presence : calls.present) {
+    if (std::optional<ExchangeWait> wait = presence->Describe()) waits.push_back(*std::move(wait));
+  }
+  return waits;
 }
 
 }  // namespace internal
@@ -190,9 +305,9 @@ StatusOr<internal::Values> CheckedExchange(ExchangeCall::Kind kind, int source,
     block();
     return !(options.interrupted && options.interrupted());
   });
+  internal::CallContext context{std::move(patience), options.store.get(), RelaysOf(options.store)};
   PJRT_BRIDGE_ASSIGN_OR_RETURN(internal::Values values,
-                               internal::Exchange(kind, source, value, options.store.get(),
-                                                  RelaysOf(options.store).get(), patience));
+                               internal::Exchange(kind, source, value, context));
   if (kind != ExchangeCall::kBarrier) values[self.ordinal] = value;
   return values;
 }

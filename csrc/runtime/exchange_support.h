@@ -33,14 +33,36 @@ PJRT_BRIDGE_API StatusOr<Member> CurrentMember();
 // For a value past kMaxExchangeBytes.
 PJRT_BRIDGE_API Status TooLongError(size_t size);
 
-// The exchange behind the public functions, with no limit on the value. `store` and `relays` are
-// null for the launch's own store.
-PJRT_BRIDGE_API StatusOr<Values> Exchange(ExchangeCall::Kind kind, int source,
-                                          std::string_view value, KeyValueStore* store,
-                                          Relays* relays, const Patience& patience);
+// What a call needs besides its arguments, and what it tells besides its result.
+struct CallContext {
+  Patience patience;
+  KeyValueStore* store = nullptr;            // Null for the launch's own.
+  std::shared_ptr<Relays> relays = nullptr;  // An exchange needs those of `store`.
+  int line = 0;                              // See Contribution.
+  bool peer_failed = false;  // Set if the call failed because a rank was killed or exited in error.
+};
 
-// A prefix for keys, which `count` callers get alike and nobody had before. `store` may be null.
+// The exchange behind the public functions, with no limit on the value.
+PJRT_BRIDGE_API StatusOr<Values> Exchange(ExchangeCall::Kind kind, int source,
+                                          std::string_view value, CallContext& context);
+
+// Says that the values of this thread's last successful Exchange() did not reach the program.
+PJRT_BRIDGE_API void NoteResultLost();
+
+// A prefix for keys, which `count` callers get alike and nobody had before.
 PJRT_BRIDGE_API StatusOr<std::string> AgreeOnPrefix(const std::string& what, int rank, int count,
-                                                    KeyValueStore* store, const Patience& patience);
+                                                    CallContext& context);
+
+// A replica that is in Exchange() or AgreeOnPrefix().
+struct ExchangeWait {
+  int rank;
+  std::string what;
+  uint64_t round;  // 0 in a meeting.
+  double seconds;
+  std::optional<std::vector<int>> absent;  // Nothing if only a store could tell.
+};
+
+// Those of this process. For any thread; it waits for no rank and no store.
+PJRT_BRIDGE_API std::vector<ExchangeWait> ExchangeWaits();
 
 }  // namespace pjrt_bridge::internal

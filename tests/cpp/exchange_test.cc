@@ -5,6 +5,7 @@
 
 #include <filesystem>
 #include <future>
+#include <random>
 
 #include "testing.h"
 
@@ -68,19 +69,42 @@ BOOST_AUTO_TEST_CASE(BytesArriveWholeAndInOrder) {
 }
 
 BOOST_AUTO_TEST_CASE(CallsThatTimeOutAsOthersArriveStayInStep) {
-  ExchangeOptions hasty;
-  hasty.timeout = std::chrono::microseconds(30);
-  auto right = OnEachReplica([&](int) {
-    bool same = true;
-    for (int step = 0; step < 300; ++step) {
-      std::string value = std::to_string(step);
-      auto all = AllGather(value, hasty);
-      while (all.status().code() == StatusCode::kDeadlineExceeded) all = AllGather(value, hasty);
-      same &= all.ok() && *all == std::vector(kReplicas, value);
+  for (const ExchangeOptions& patient : BothStores()) {
+    auto right = OnEachReplica([&](int index) {
+      std::minstd_rand random(index + 1);
+      bool same = true;
+      for (int step = 0; same && step < 200; ++step) {
+        std::string value = std::to_string(step);
+        ExchangeOptions hasty = patient;
+        hasty.timeout = std::chrono::microseconds(1 + random() % 60);
+        auto all = AllGather(value, hasty);
+        while (all.status().code() == StatusCode::kDeadlineExceeded &&
+               hasty.timeout < patient.timeout) {
+          hasty.timeout *= 2;
+          all = AllGather(value, hasty);
+        }
+        same = all.ok() && *all == std::vector(kReplicas, value);
+      }
+      return same;
+    });
+    BOOST_TEST(right == std::vector<bool>(kReplicas, true));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(AReplicaThatSkipsACallIsNotMatchedWithThoseThatMakeIt) {
+  for (const ExchangeOptions& options : BothStores()) {
+    ExchangeOptions hasty = options;
+    hasty.timeout = std::chrono::milliseconds(1);
+    BOOST_TEST(Fails(AllGather("first", hasty).status(), StatusCode::kDeadlineExceeded, "timed"));
+    auto statuses = OnEachReplica([&](int index) {
+      Status mixed = AllGather(index == 0 ? "second" : "first", options).status();
+      return std::pair(mixed, Barrier(options));
+    });
+    for (const auto& [mixed, next] : statuses) {
+      BOOST_TEST(Fails(mixed, StatusCode::kFailedPrecondition, "would mix two steps"));
+      BOOST_TEST(next.ok());
     }
-    return same;
-  });
-  BOOST_TEST(right == std::vector<bool>(kReplicas, true));
+  }
 }
 
 BOOST_AUTO_TEST_CASE(AWaitEndsAtItsTimeoutOrWhenInterrupted) {

@@ -14,8 +14,10 @@
 // A process with several replicas makes each call on a thread for each: see BindThreadToReplica().
 //
 // DeadlineExceeded names the replicas that had not arrived, Unavailable one that has gone, and
-// FailedPrecondition one that made another call. After a timeout or Cancelled, the call counts as
-// not made.
+// FailedPrecondition one that made another call. After a timeout or Cancelled, make the call again
+// with the same value, or have every replica go on to a call of another kind. A call that could get
+// the values of another step is FailedPrecondition, and so is any call in a replica's child
+// process.
 namespace pjrt_bridge {
 
 // A longer value is InvalidArgument.
@@ -25,7 +27,8 @@ struct ExchangeOptions {
   std::chrono::duration<double> timeout = std::chrono::minutes(30);
   // Needed unless the job is one of our launches on one host. Pass the same object each time.
   std::shared_ptr<KeyValueStore> store;
-  // Asked on the calling thread, at least every 50 ms of a wait. True ends the call as Cancelled.
+  // Asked on the calling thread, at least every 50 ms of a wait. True ends the call as Cancelled,
+  // unless every replica has arrived by then.
   std::function<bool()> interrupted;
 };
 

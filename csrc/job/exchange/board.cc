@@ -1,6 +1,6 @@
-// Each call is a round, which ends when the last member arrives. A member has two slots and uses
-// them in turn. It writes one again only two rounds later; by then every member has arrived in the
-// round between, and so has finished reading it.
+// A round ends when the last member counts itself in. A member has room for two tickets and values,
+// and uses them in turn. It writes one again only two rounds later; by then every member has
+// arrived in the round between, and so has finished reading it.
 #include "job/exchange/board.h"
 
 #include <fcntl.h>
@@ -16,12 +16,11 @@
 #include <fstream>
 
 #include "base/text.h"
-#include "job/exchange/departures.h"
 
 namespace pjrt_bridge::internal {
 namespace {
 
-constexpr size_t kInlineBytes = 4080;      // A longer value goes in a file of its own.
+constexpr size_t kInlineBytes = 4096;      // A longer value goes in a file of its own.
 constexpr Patience::Seconds kSpin{50e-6};  // About what a sleep and a wake-up cost.
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free, "Processes share these atomics.");
@@ -47,19 +46,26 @@ Status EnsureOwn(const std::string& directory) {
 
 }  // namespace
 
+// Its words hold the low half of a round's number.
 struct alignas(64) Board::Header {
-  std::atomic<uint64_t> state;  // The round, and how many have arrived in it.
+  std::atomic<uint64_t> state;  // The last round that has ended, and how many are in the next.
   std::atomic<uint32_t> bell;   // A futex that changes when a round ends.
   std::atomic<uint32_t> sleepers;
+  // The latest Seat::arrival, and how often that has changed. While all make the same call it
+  // changes once in a round, and waiters compare their calls only after a change.
+  std::atomic<uint64_t> latest;
+  std::atomic<uint64_t> changes;
 };
 
-struct Board::Slot {
-  std::atomic<uint64_t> ticket;  // The round plus 1, and the call. 0 if withdrawn.
-  uint64_t size;
-  char bytes[kInlineBytes];
+struct alignas(64) Board::Seat {
+  std::atomic<uint64_t> arrival;  // The round, and the call plus 1. 0 if withdrawn.
+  std::atomic<int> ordinal;
+  Standing standing;
 };
 
-size_t Board::SizeFor(int count) { return sizeof(Header) + 2 * sizeof(Slot) * count; }
+size_t Board::SizeFor(int count) {
+  return sizeof(Header) + (sizeof(Seat) + 2 * (sizeof(Ticket) + kInlineBytes)) * count;
+}
 
 StatusOr<std::unique_ptr<Board>> Board::Open(const std::string& directory, int count) {
   std::string path = StrCat(directory, "/exchange-", count);
@@ -78,152 +84,149 @@ StatusOr<std::unique_ptr<Board>> Board::Open(const std::string& directory, int c
 }
 
 Board::Board(std::string directory, int count, void* memory)
-    : directory_(std::move(directory)), count_(count), header_(static_cast<Header*>(memory)) {
+    : directory_(std::move(directory)),
+      count_(count),
+      header_(static_cast<Header*>(memory)),
+      seats_(reinterpret_cast<Seat*>(header_ + 1)),
+      tickets_(reinterpret_cast<Ticket*>(seats_ + count)),
+      bytes_(reinterpret_cast<char*>(tickets_ + 2 * count)) {
   cpu_set_t cores;
   has_core_each_ = sched_getaffinity(0, sizeof cores, &cores) == 0 && CPU_COUNT(&cores) >= count;
 }
 
 Board::~Board() { munmap(header_, SizeFor(count_)); }
 
-void Board::Clear() const { std::memset(static_cast<void*>(header_), 0, SizeFor(count_)); }
-
-Board::Slot& Board::SlotOf(int ordinal, uint32_t round) const {
-  return reinterpret_cast<Slot*>(header_ + 1)[2 * ordinal + round % 2];
+// Nothing reads a value without its ticket, so the values can stay.
+void Board::Clear() const {
+  std::memset(static_cast<void*>(header_), 0, bytes_ - reinterpret_cast<char*>(header_));
 }
 
-std::optional<ExchangeCall> Board::CallOf(int ordinal, uint32_t round) const {
-  uint64_t ticket = SlotOf(ordinal, round).ticket;
-  return High(ticket) == round + 1 ? std::optional(ExchangeCall{Low(ticket)}) : std::nullopt;
+bool Board::HasEnded(uint64_t round) const { return High(header_->state) != Low(round - 1); }
+
+std::optional<ExchangeCall> Board::CallOf(int position, uint64_t round) const {
+  uint64_t arrival = seats_[position].arrival;
+  if (arrival == 0 || High(arrival) != Low(round)) return std::nullopt;
+  return ExchangeCall{Low(arrival) - 1};
 }
 
-std::string Board::PathOf(int ordinal, uint32_t round) const {
-  return StrCat(directory_, "/exchange-", count_, "-", ordinal, "-", round % 2);
+std::vector<int> Board::Absent(uint64_t round) const {
+  std::vector<bool> arrived(count_);
+  for (int position = 0; position < count_; ++position) {
+    if (CallOf(position, round)) arrived[seats_[position].ordinal] = true;
+  }
+  return HasEnded(round) ? std::vector<int>() : NotAmong(arrived);
 }
 
-Status Board::Write(int ordinal, uint32_t round, std::string_view value) const {
-  Erase(ordinal, round);
-  Slot& slot = SlotOf(ordinal, round);
-  slot.size = value.size();
+Ticket* Board::TicketsOf(uint64_t round) const { return tickets_ + round % 2 * count_; }
+
+char* Board::BytesOf(int position, uint64_t round) const {
+  return bytes_ + (round % 2 * count_ + position) * kInlineBytes;
+}
+
+std::string Board::PathOf(int position, uint64_t round) const {
+  return StrCat(directory_, "/exchange-", count_, "-", position, "-", round % 2);
+}
+
+Standing& Board::Visit::standing() { return board_.seats_[self_.position].standing; }
+
+Status Board::Visit::Write(const Ticket& ticket, std::string_view value) {
+  Erase(ticket.round);
+  board_.TicketsOf(ticket.round)[self_.position] = ticket;
   if (value.size() <= kInlineBytes) {
-    value.copy(slot.bytes, value.size());
+    value.copy(board_.BytesOf(self_.position, ticket.round), value.size());
     return OkStatus();
   }
-  PJRT_BRIDGE_RETURN_IF_ERROR(EnsureOwn(directory_));
-  std::ofstream file(PathOf(ordinal, round), std::ios::binary);
+  PJRT_BRIDGE_RETURN_IF_ERROR(EnsureOwn(board_.directory_));
+  std::string path = board_.PathOf(self_.position, ticket.round);
+  std::ofstream file(path, std::ios::binary);
   file.write(value.data(), value.size());
   file.close();
-  if (file) return OkStatus();
-  Status failure = FileError("write", PathOf(ordinal, round));
-  Erase(ordinal, round);
-  return failure;
+  return file ? OkStatus() : FileError("write", path);
 }
 
-StatusOr<std::string> Board::Read(int ordinal, uint32_t round) const {
-  const Slot& slot = SlotOf(ordinal, round);
-  if (slot.size <= kInlineBytes) return std::string(slot.bytes, slot.size);
-  std::string value(slot.size, '\0');
-  if (std::ifstream(PathOf(ordinal, round), std::ios::binary).read(value.data(), value.size())) {
-    return value;
-  }
-  return FileError("read", PathOf(ordinal, round));
+StatusOr<std::string> Board::Visit::Read(uint64_t round, int position) {
+  size_t size = board_.TicketsOf(round)[position].size;
+  if (size <= kInlineBytes) return std::string(board_.BytesOf(position, round), size);
+  std::string value(size, '\0'), path = board_.PathOf(position, round);
+  if (std::ifstream(path, std::ios::binary).read(value.data(), size)) return value;
+  return FileError("read", path);
 }
 
-void Board::Erase(int ordinal, uint32_t round) const {
-  if (std::exchange(SlotOf(ordinal, round).size, 0) > kInlineBytes) {
-    unlink(PathOf(ordinal, round).c_str());
-  }
+void Board::Visit::Erase(uint64_t round) {
+  uint64_t& size = board_.TicketsOf(round)[self_.position].size;
+  if (size <= kInlineBytes) return;
+  size = 0;
+  unlink(board_.PathOf(self_.position, round).c_str());
 }
 
-void Board::Arrive(int ordinal, uint32_t round, ExchangeCall call) const {
-  SlotOf(ordinal, round).ticket = Pack(round + 1, call.word);
-  uint64_t state = header_->state;
+Status Board::Visit::Post(const Ticket& ticket, std::string_view value) {
+  PJRT_BRIDGE_RETURN_IF_ERROR(Write(ticket, value));
+  Header& header = *board_.header_;
+  Seat& seat = board_.seats_[self_.position];
+  uint64_t arrival = Pack(Low(ticket.round), ticket.call.word + 1);
+  seat.ordinal.store(ticket.ordinal, std::memory_order_relaxed);
+  seat.arrival = arrival;
+
+  uint64_t state = header.state;
   bool last;
   do {
-    last = Low(state) + 1 == uint32_t(count_);
-  } while (!header_->state.compare_exchange_weak(state, last ? Pack(round + 1, 0) : state + 1));
-  if (!last) return;
-  ++header_->bell;
-  if (header_->sleepers > 0) syscall(SYS_futex, &header_->bell, FUTEX_WAKE, INT_MAX);
-}
-
-// False if it is too late, because the round has ended.
-bool Board::Withdraw(int ordinal, uint32_t round) const {
-  uint64_t state = header_->state;
-  do {
-    if (High(state) != round) return false;
-  } while (!header_->state.compare_exchange_weak(state, state - 1));
-  SlotOf(ordinal, round).ticket = 0;
-  Erase(ordinal, round);
-  return true;
-}
-
-bool Board::IsOver(uint32_t round) const { return High(header_->state) != round; }
-
-void Board::Sleep(uint32_t round, Patience::Seconds longest) const {
-  for (Patience spin(kSpin); has_core_each_ && !spin.expired();) {
-    if (IsOver(round)) return;
-    sched_yield();  // The awaited member may be on this core.
-  }
-  timespec limit = {0, long(longest.count() * 1e9)};
-  ++header_->sleepers;
-  uint32_t bell = header_->bell;
-  if (!IsOver(round)) syscall(SYS_futex, &header_->bell, FUTEX_WAIT, bell, &limit);
-  --header_->sleepers;
-}
-
-Status Board::CheckSameCall(int ordinal, uint32_t round, ExchangeCall call) const {
-  for (int other = 0; other < count_; ++other) {
-    std::optional<ExchangeCall> made = CallOf(other, round);
-    if (made && made->word != call.word) return OtherCallError(ordinal, call, other, *made);
+    last = Low(state) + 1 == uint32_t(self_.count);
+  } while (!header.state.compare_exchange_weak(state, last ? Pack(High(state) + 1, 0) : state + 1));
+  if (last) {
+    ++header.bell;
+    if (header.sleepers > 0) syscall(SYS_futex, &header.bell, FUTEX_WAKE, INT_MAX);
+  } else if (header.latest.exchange(arrival) != arrival) {
+    ++header.changes;
   }
   return OkStatus();
 }
 
-Status Board::CheckWorthWaiting(const Member& self, uint32_t round, ExchangeCall call,
-                                const Patience& patience) const {
-  std::vector<int> absent;
-  for (int other = 0; other < count_; ++other) {
-    if (!CallOf(other, round)) absent.push_back(other);
+StatusOr<bool> Board::Visit::Withdraw(const Ticket& ticket) {
+  if (board_.CallOf(self_.position, ticket.round)) {
+    uint64_t state = board_.header_->state;
+    do {
+      if (High(state) != Low(ticket.round - 1)) return false;
+    } while (!board_.header_->state.compare_exchange_weak(state, state - 1));
+    board_.seats_[self_.position].arrival = 0;
+    board_.header_->latest = 0;
   }
-  PJRT_BRIDGE_RETURN_IF_ERROR(CheckNoneGone(directory_, call.Name(), self, absent));
-  return patience.expired() ? AbsenceError(call.Name(), absent, patience) : OkStatus();
+  Erase(ticket.round);
+  return true;
 }
 
-StatusOr<Values> Board::Exchange(const Member& self, ExchangeCall call, std::string_view value,
-                                 const Patience& patience) const {
-  int own = self.ordinal;
-  uint32_t round = High(header_->state);
-  auto sleep = [&] { return patience.Block([&] { Sleep(round, patience.slice()); }); };
+void Board::Visit::Sleep(uint64_t round) const {
+  for (Patience spin(kSpin); board_.has_core_each_ && !spin.expired();) {
+    if (board_.HasEnded(round)) return;
+    sched_yield();  // The awaited member may be on this core.
+  }
+  Header& header = *board_.header_;
+  timespec limit = {0, long(patience_.slice().count() * 1e9)};
+  ++header.sleepers;
+  uint32_t bell = header.bell;
+  if (!board_.HasEnded(round)) syscall(SYS_futex, &header.bell, FUTEX_WAIT, bell, &limit);
+  --header.sleepers;
+}
 
-  // A call that differed from another's stays in its round, so that those who come later fail too.
-  if (CallOf(own, round)) {
-    while (!IsOver(round)) {
-      Status status = CheckWorthWaiting(self, round, call, patience);
-      if (!IsOver(round)) PJRT_BRIDGE_RETURN_IF_ERROR(status.ok() ? sleep() : status);
+Status Board::Visit::Pause(uint64_t round) {
+  return patience_.Block([this, round] { Sleep(round); });
+}
+
+Status Board::Visit::CheckSameCall(const Ticket& ticket) {
+  uint64_t changes = board_.header_->changes;
+  if (std::exchange(changes_seen_, changes) == changes) return OkStatus();
+  for (int position = 0; position < self_.count; ++position) {
+    std::optional<ExchangeCall> made = board_.CallOf(position, ticket.round);
+    if (made && made->word != ticket.call.word) {
+      return OtherCallError(ticket.ordinal, ticket.call, board_.seats_[position].ordinal, *made);
     }
-    ++round;
   }
+  return OkStatus();
+}
 
-  PJRT_BRIDGE_RETURN_IF_ERROR(Write(own, round, value));
-  Arrive(own, round, call);
-  while (!IsOver(round)) {
-    Status status = sleep();
-    if (status.ok() && !IsOver(round)) {
-      PJRT_BRIDGE_RETURN_IF_ERROR(CheckSameCall(own, round, call));
-      status = CheckWorthWaiting(self, round, call, patience);
-    }
-    if (status.ok()) continue;
-    if (Withdraw(own, round) || status.code() == StatusCode::kCancelled) return status;
-  }
-
-  Erase(own, round - 1);
-  PJRT_BRIDGE_RETURN_IF_ERROR(CheckSameCall(own, round, call));
-  Values values(call.kind() == ExchangeCall::kBarrier ? 0 : count_);
-  for (int other = 0; other < int(values.size()); ++other) {
-    if (other == own) continue;
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(values[other], Read(other, round));
-  }
-  return values;
+Status Board::Visit::CheckNoneGone(ExchangeCall call, uint64_t round) {
+  if (!AnyHasGone(board_.directory_)) return OkStatus();
+  return internal::CheckNoneGone(board_.directory_, call.Name(), self_, board_.Absent(round),
+                                 peer_failed_);
 }
 
 }  // namespace pjrt_bridge::internal

@@ -33,6 +33,19 @@ Status OtherCallError(int ordinal, ExchangeCall call, int other, ExchangeCall ot
                                  "Every rank must make the same calls, in the same order.");
 }
 
+Status CorruptStoreError() {
+  return Status(StatusCode::kDataLoss, "The store returned a value that is not the last one put.",
+                "It must keep binary values unchanged, and show a put to every rank at once.");
+}
+
+std::vector<int> NotAmong(const std::vector<bool>& arrived) {
+  std::vector<int> absent;
+  for (size_t index = 0; index < arrived.size(); ++index) {
+    if (!arrived[index]) absent.push_back(index);
+  }
+  return absent;
+}
+
 Status AbsenceError(const std::string& what, const std::vector<int>& absent,
                     const Patience& patience) {
   std::ostringstream seconds;

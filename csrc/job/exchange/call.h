@@ -36,6 +36,12 @@ using Values = std::vector<std::string>;
 
 Status OtherCallError(int ordinal, ExchangeCall call, int other, ExchangeCall others_call);
 
+// For a store that gave back something other than what was last put.
+Status CorruptStoreError();
+
+// The indices that are false.
+std::vector<int> NotAmong(const std::vector<bool>& arrived);
+
 // `what` is a Name(), or says what the ranks were to do.
 Status AbsenceError(const std::string& what, const std::vector<int>& absent,
                     const Patience& patience);

@@ -15,8 +15,12 @@ PJRT_BRIDGE_API void RestartExchanges(const std::string& directory, int count);
 // `exit_code` is negative for a signal.
 PJRT_BRIDGE_API void NoteExited(const std::string& directory, int process_index, int exit_code);
 
-// Unavailable, for the first of the `absent` members that has gone.
+// Costs the same however many ranks there are. While it is false, CheckNoneGone() finds nothing.
+bool AnyHasGone(const std::string& directory);
+
+// Unavailable, for the first of the `absent` members that has gone. Sets `peer_failed` if that one
+// was killed or exited with an error.
 Status CheckNoneGone(const std::string& directory, const std::string& what, const Member& self,
-                     const std::vector<int>& absent);
+                     const std::vector<int>& absent, bool& peer_failed);
 
 }  // namespace pjrt_bridge::internal

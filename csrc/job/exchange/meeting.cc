@@ -112,9 +112,11 @@ Status Meeting::Reply(KeyValueStore& store, const Card& to, const std::string& t
           to.launch_number) {
     return OkStatus();
   }
-  if (!told_.insert(to.token).second) return OkStatus();
+  if (told_.count(to.token) > 0) return OkStatus();
   if (to.host_index != card_.host_index) last_told_ = std::chrono::steady_clock::now();
-  return store.Put(StrCat(base_, "reply/", to.token), text);
+  PJRT_BRIDGE_RETURN_IF_ERROR(store.Put(StrCat(base_, "reply/", to.token), text));
+  told_.insert(to.token);
+  return OkStatus();
 }
 
 // Once this rank has posted its card, another slice's card in its place is a live process's.
@@ -230,7 +232,7 @@ std::vector<int> Meeting::Absent(KeyValueStore& store) const {
 }
 
 Status Meeting::Await(KeyValueStore& store, const std::string& what, const Patience& patience,
-                      const std::function<Status(const std::vector<int>&)>& check) {
+                      const std::function<Status()>& check) {
   // Since an earlier wait timed out, another meeting may have taken the keys.
   posted_ = false;
   card_.reply_to.clear();
@@ -240,7 +242,7 @@ Status Meeting::Await(KeyValueStore& store, const std::string& what, const Patie
     PJRT_BRIDGE_RETURN_IF_ERROR(gone);  // Only now, since it may have gone after it replied.
     if (patience.expired()) break;
     PJRT_BRIDGE_RETURN_IF_ERROR(patience.Pause());
-    if (check && patience.waited() > Patience::kLongestBlock) gone = check(Absent(store));
+    if (check && patience.waited() > Patience::kLongestBlock) gone = check();
   }
   if (!disagreement_.empty()) return ErrorOf(disagreement_);
   Status late = AbsenceError(what, Absent(store), patience);

@@ -25,10 +25,11 @@ struct Card {
   std::string slice_name;
 };
 
-// How the ranks of a job come to use the same keys, in a store where any key may have been left by
-// an earlier launch or attempt. Nobody counts, so nobody can miscount: rank 0 posts a card, the
-// others answer that card, and rank 0 replies to each under a key named by its token. Only a live
-// rank 0 can know that token. If the cards disagree, every rank that has come gets the same error.
+// How the ranks of a job come to use the same keys. An earlier launch or attempt may have left any
+// key in the store, so a rank believes only a message that names its own random token. Rank 0 posts
+// a card, each other rank answers with a card that names rank 0's token, and rank 0 replies to each
+// under a key named by that rank's token. If the cards disagree, every rank that has come gets the
+// same error.
 //
 // For one thread at a time. It keeps no store, and goes on from where a timeout left it.
 class Meeting {
@@ -39,9 +40,11 @@ class Meeting {
 
   // Does what can be done without waiting. True once all have met.
   StatusOr<bool> Step(KeyValueStore& store);
-  // Steps until then. `check` is given the absent ranks now and then, and may end the wait.
+  // Steps until then. `check` is called now and then, and may end the wait.
   Status Await(KeyValueStore& store, const std::string& what, const Patience& patience,
-               const std::function<Status(const std::vector<int>&)>& check = nullptr);
+               const std::function<Status()>& check = nullptr);
+  // The ranks that have not come. It asks the store about each.
+  std::vector<int> Absent(KeyValueStore& store) const;
   // For a rank that gives up, so that rank 0 does not count it.
   void Leave(KeyValueStore& store);
 
@@ -59,7 +62,6 @@ class Meeting {
   Status Reply(KeyValueStore& store, const Card& to, const std::string& text);
   StatusOr<std::optional<Card>> CardAt(KeyValueStore& store, const std::string& key,
                                        const std::string& reply_to) const;
-  std::vector<int> Absent(KeyValueStore& store) const;
 
   std::string base_;
   int rank_;

@@ -1,12 +1,15 @@
-// Each member puts a ticket under its own key. Position 0 collects them into a verdict, which the
-// others poll for, so that a round costs the store a number of requests linear in the members. A
-// member blanks its ticket when it has read the verdict, or gives up. The keys are the same in
-// every round, since a store cannot delete.
+// Each member puts an entry under its own key. Position 0 collects them into a verdict, and says so
+// under a short key that the others poll. The keys are the same in every round, since a store
+// cannot delete.
+//
+// A store has no atomic update, so order decides between a verdict and a withdrawal. Position 0
+// says that the round is closing, and then reads the entries. A member that withdraws blanks its
+// entry, and then reads the state. So position 0 sees the blank, or the member sees the round
+// closing and waits for the outcome.
 #include "job/exchange/relay.h"
 
 #include <cstring>
 
-#include "base/lists.h"
 #include "base/text.h"
 
 namespace pjrt_bridge::internal {
@@ -14,199 +17,210 @@ namespace {
 
 // Below what torch's TCP store and gRPC take in one message.
 constexpr size_t kPieceBytes = 1 << 20;
+// How long a member that withdraws waits for a round that is closing.
+constexpr std::chrono::seconds kForOutcome(5);
+// How long position 0 waits for the others to read a verdict.
+constexpr std::chrono::minutes kForReaders(1);
 
-struct Stub {
-  uint64_t id;  // Random, so that a retry is told from the call that it repeats.
-  uint64_t size;
-  ExchangeCall call;
-  int32_t ordinal;
-};
+constexpr char kStateKey[] = "state", kVerdictKey[] = "verdict";
+constexpr char kOpen[] = "", kClosing[] = "closing";
 
-// A value that is too long for the ticket is left out, and goes in pieces.
-struct Ticket {
-  Stub stub;
-  std::string bytes;
-  bool in_pieces() const { return bytes.size() != stub.size; }
-};
+template <typename T>
+std::string BytesOf(const T& value) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  return std::string(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+// The state after a verdict. It is longer than the other two.
+std::string Ended(uint64_t round) { return BytesOf(round); }
 
 }  // namespace
 
-class Relay::Round {
- public:
-  Round(Relay& relay, KeyValueStore& store, const Member& self, ExchangeCall call,
-        const Patience& patience)
-      : relay_(relay), store_(store), self_(self), call_(call), patience_(patience) {}
-
-  // Every member's ticket, by position, if all made the same call. Once all have arrived, blanks
-  // the pieces of `spent`.
-  StatusOr<std::vector<Ticket>> Play(std::string_view value, std::string_view spent = "") {
-    Ticket own{{RandomId(), value.size(), call_, self_.ordinal},
-               std::string(Fits(value.size()) ? value : "")};
-    StatusOr<std::vector<Ticket>> tickets = PostAndWait(own);
-    if (tickets.ok()) (void)PutPieces(spent, true);
-    // Once position 0 has seen this it may end, and the store with it.
-    (void)store_.Put(TicketKey(self_.position), "");
-    PJRT_BRIDGE_RETURN_IF_ERROR(tickets.status());
-    if (self_.position == 0) PJRT_BRIDGE_RETURN_IF_ERROR(AwaitReaders());
-    for (const Ticket& ticket : *tickets) {
-      if (ticket.stub.call.word == call_.word) continue;
-      return OtherCallError(self_.ordinal, call_, ticket.stub.ordinal, ticket.stub.call);
-    }
-    return tickets;
-  }
-
-  Status PutPieces(std::string_view value, bool blank) {
-    for (size_t at = 0; !Fits(value.size()) && at < value.size(); at += kPieceBytes) {
-      PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(
-          PieceKey(self_.position, at), std::string(value.substr(at, blank ? 0 : kPieceBytes))));
-    }
-    return OkStatus();
-  }
-
-  // Everyone's value, once everyone has read them all.
-  StatusOr<Values> Gather(std::string_view value) {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Ticket> tickets, Play(value));
-    Values values(self_.count);
-    bool any_in_pieces = false;
-    for (int position = 0; position < self_.count; ++position) {
-      Ticket& ticket = tickets[position];
-      any_in_pieces |= ticket.in_pieces();
-      if (position == self_.position) continue;
-      while (ticket.in_pieces()) {
-        PJRT_BRIDGE_ASSIGN_OR_RETURN(auto piece,
-                                     store_.TryGet(PieceKey(position, ticket.bytes.size())));
-        if (!piece || piece->empty() || ticket.bytes.size() + piece->size() > ticket.stub.size) {
-          return UnavailableError(StrCat(call_.Name(), " cannot finish: rank ", ticket.stub.ordinal,
-                                         " gave up while its value was being read."));
-        }
-        ticket.bytes += *piece;
-      }
-      values[ticket.stub.ordinal] = std::move(ticket.bytes);
-    }
-    if (any_in_pieces) PJRT_BRIDGE_RETURN_IF_ERROR(Play("", value).status());
-    return values;
-  }
-
- private:
-  bool Fits(size_t size) const { return size <= kPieceBytes / self_.count; }
-  const std::string& prefix() const { return relay_.meeting_.prefix(); }
-  std::string VerdictKey() const { return prefix() + "verdict"; }
-  std::string TicketKey(int position) const { return StrCat(prefix(), "ticket/", position); }
-  std::string PieceKey(int position, size_t at) const {
-    return StrCat(prefix(), "piece/", position, "/", at / kPieceBytes);
-  }
-
-  static std::string Encode(const Ticket& ticket) {
-    return std::string(reinterpret_cast<const char*>(&ticket.stub), sizeof(Stub)) + ticket.bytes;
-  }
-
-  // The whole tickets under a key: one, a verdict's, or none.
-  StatusOr<std::vector<Ticket>> TicketsAt(const std::string& key) {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(std::optional<std::string> stored, store_.TryGet(key));
-    std::vector<Ticket> tickets;
-    for (std::string_view rest = stored ? std::string_view(*stored) : "";
-         rest.size() >= sizeof(Stub);) {
-      Ticket ticket;
-      std::memcpy(&ticket.stub, rest.data(), sizeof(Stub));
-      ticket.bytes = rest.substr(sizeof(Stub), Fits(ticket.stub.size) ? ticket.stub.size : 0);
-      if (ticket.stub.ordinal < 0 || ticket.stub.ordinal >= self_.count) {
-        return Status(StatusCode::kDataLoss, "The store returned a value that no rank put.",
-                      "It must keep binary values unchanged.");
-      }
-      rest.remove_prefix(sizeof(Stub) + ticket.bytes.size());
-      tickets.push_back(std::move(ticket));
-    }
-    return tickets;
-  }
-
-  // A member's ticket, unless a verdict has had it already.
-  StatusOr<std::optional<Ticket>> FreshTicket(int position) {
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Ticket> found, TicketsAt(TicketKey(position)));
-    if (found.empty() || found[0].stub.id == relay_.settled_[position]) return std::nullopt;
-    return std::optional(std::move(found[0]));
-  }
-
-  StatusOr<std::vector<Ticket>> PostAndWait(const Ticket& own) {
-    PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(TicketKey(self_.position), Encode(own)));
-    while (true) {
-      PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Ticket> tickets,
-                                   self_.position == 0 ? Collect() : TicketsAt(VerdictKey()));
-      if (int(tickets.size()) == self_.count && tickets[self_.position].stub.id == own.stub.id) {
-        for (int position = 0; position < self_.count; ++position) {
-          relay_.settled_[position] = tickets[position].stub.id;
-        }
-        return tickets;
-      }
-      if (patience_.expired()) return Absence();
-      PJRT_BRIDGE_RETURN_IF_ERROR(patience_.Pause());
-    }
-  }
-
-  // Puts the verdict and returns it, if one pass finds every ticket. An earlier pass's may have
-  // been withdrawn, but there is no need for another while the ticket that it lacked is still
-  // missing.
-  StatusOr<std::vector<Ticket>> Collect() {
-    std::vector<Ticket> tickets;
-    for (; first_unseen_ > 0 && first_unseen_ < self_.count; ++first_unseen_) {
-      PJRT_BRIDGE_ASSIGN_OR_RETURN(auto ticket, FreshTicket(first_unseen_));
-      if (!ticket) return tickets;
-    }
-    std::string verdict;
-    for (first_unseen_ = 0; first_unseen_ < self_.count; ++first_unseen_) {
-      PJRT_BRIDGE_ASSIGN_OR_RETURN(auto ticket, FreshTicket(first_unseen_));
-      if (!ticket) return tickets;
-      verdict += Encode(*ticket);
-      tickets.push_back(std::move(*ticket));
-    }
-    PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(VerdictKey(), verdict));
-    return tickets;
-  }
-
-  // Position 0's process may serve the store, so it stays until the others have the verdict.
-  Status AwaitReaders() {
-    Patience grace = patience_.Renewed(std::chrono::minutes(1));
-    for (int position = 1; position < self_.count;) {
-      PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Ticket> found, TicketsAt(TicketKey(position)));
-      if (found.empty() || found[0].stub.id != relay_.settled_[position]) {
-        ++position;
-      } else if (grace.expired()) {
-        return OkStatus();
-      } else {
-        PJRT_BRIDGE_RETURN_IF_ERROR(grace.Pause());
-      }
-    }
-    return store_.Put(VerdictKey(), "");
-  }
-
-  Status Absence() {
-    std::vector<bool> arrived(self_.count);
-    for (int position = 0; position < self_.count; ++position) {
-      PJRT_BRIDGE_ASSIGN_OR_RETURN(auto ticket, FreshTicket(position));
-      if (ticket) arrived[ticket->stub.ordinal] = true;
-    }
-    std::vector<int> absent;
-    for (int ordinal : Iota(self_.count)) {
-      if (!arrived[ordinal]) absent.push_back(ordinal);
-    }
-    return AbsenceError(call_.Name(), absent, patience_);
-  }
-
-  Relay& relay_;
-  KeyValueStore& store_;
-  const Member& self_;
-  ExchangeCall call_;
-  const Patience& patience_;
-  int first_unseen_ = 0;
+struct Relay::Visit::Entry {
+  Ticket ticket;
+  std::string tail;  // The value if it fits, or else the bank of its pieces.
+  std::string Encode() const { return BytesOf(ticket) + tail; }
 };
 
-StatusOr<Values> Relay::Exchange(KeyValueStore& store, const Member& self, ExchangeCall call,
-                                 std::string_view value, const Patience& patience) {
-  PJRT_BRIDGE_RETURN_IF_ERROR(meeting_.Await(store, call.Name(), patience));
-  Round round(*this, store, self, call, patience);
-  PJRT_BRIDGE_RETURN_IF_ERROR(round.PutPieces(value, false));
-  StatusOr<Values> values = round.Gather(value);
-  if (!values.ok()) (void)round.PutPieces(value, true);
-  return values;
+bool Relay::Visit::Fits(size_t size) const { return size <= kPieceBytes / self_.count; }
+
+std::string Relay::Visit::EntryKey(int position) const { return StrCat(Key("entry/"), position); }
+
+std::string Relay::Visit::PieceKey(int position, char bank, size_t at) const {
+  return StrCat(Key("piece/"), position, std::string(1, bank), at / kPieceBytes);
+}
+
+// Removes an entry from the front of `text`, if a whole one is there.
+std::optional<Relay::Visit::Entry> Relay::Visit::TakeEntry(std::string_view& text) const {
+  Entry entry;
+  if (text.size() < sizeof(Ticket)) return std::nullopt;
+  std::memcpy(&entry.ticket, text.data(), sizeof(Ticket));
+  size_t length = Fits(entry.ticket.size) ? entry.ticket.size : 1;
+  if (text.size() < sizeof(Ticket) + length) return std::nullopt;
+  entry.tail = text.substr(sizeof(Ticket), length);
+  text.remove_prefix(sizeof(Ticket) + length);
+  return entry;
+}
+
+StatusOr<std::optional<Relay::Visit::Entry>> Relay::Visit::EntryAt(int position, uint64_t round) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto stored, store_.TryGet(EntryKey(position)));
+  if (!stored || stored->empty()) return std::nullopt;
+  std::string_view text = *stored;
+  std::optional<Entry> entry = TakeEntry(text);
+  if (!entry || !text.empty() || entry->ticket.ordinal < 0 ||
+      entry->ticket.ordinal >= self_.count) {
+    return CorruptStoreError();
+  }
+  if (entry->ticket.round != round) entry.reset();
+  return entry;
+}
+
+// This only frees the store's memory, so it may fail.
+void Relay::Visit::Blank(Pieces& pieces) {
+  for (size_t at = 0, size = std::exchange(pieces.size, 0); at < size; at += kPieceBytes) {
+    if (!store_.Put(PieceKey(self_.position, pieces.bank, at), "").ok()) return;
+  }
+}
+
+Status Relay::Visit::Connect(ExchangeCall call) {
+  if (!relay_.meeting_.prefix().empty()) return OkStatus();
+  return relay_.meeting_.Await(store_, call.Name(), patience_);
+}
+
+Status Relay::Visit::Post(const Ticket& ticket, std::string_view value) {
+  first_unseen_ = 0;
+  if (Fits(value.size())) {
+    return store_.Put(EntryKey(self_.position), Entry{ticket, std::string(value)}.Encode());
+  }
+  char bank = relay_.spent_.size > 0 && relay_.spent_.bank == 'a' ? 'b' : 'a';
+  for (size_t at = 0; at < value.size(); at += kPieceBytes) {
+    relay_.posted_ = {bank, at + 1};
+    PJRT_BRIDGE_RETURN_IF_ERROR(
+        store_.Put(PieceKey(self_.position, bank, at),
+                   BytesOf(ticket.serial).append(value.substr(at, kPieceBytes))));
+  }
+  return store_.Put(EntryKey(self_.position), Entry{ticket, std::string(1, bank)}.Encode());
+}
+
+StatusOr<bool> Relay::Visit::Withdraw(const Ticket& ticket) {
+  PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(EntryKey(self_.position), ""));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(
+      bool ended, self_.position == 0 ? Announce(ticket.round) : HasEndedOnceWithdrawn(ticket));
+  if (!ended) Blank(relay_.posted_);
+  return !ended;
+}
+
+StatusOr<bool> Relay::Visit::HasEndedOnceWithdrawn(const Ticket& ticket) {
+  for (Patience grace = patience_.Renewed(kForOutcome); !grace.expired();) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto state, store_.TryGet(Key(kStateKey)));
+    if (state != kClosing) return state == Ended(ticket.round);
+    PJRT_BRIDGE_RETURN_IF_ERROR(grace.Pause());
+  }
+  return Status(StatusCode::kDeadlineExceeded,
+                StrCat("Rank ", self_.ordinal, " cannot go on: process 0 has not said whether its ",
+                       "last ", ticket.call.Name(), " counted."),
+                "See where process 0 is with `pjrt-bridge ps --stacks`, or look for its error.");
+}
+
+StatusOr<bool> Relay::Visit::HasEnded(uint64_t round) {
+  if (self_.position == 0) return TryToClose(round);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(auto state, store_.TryGet(Key(kStateKey)));
+  return state == Ended(round);
+}
+
+StatusOr<bool> Relay::Visit::TryToClose(uint64_t round) {
+  // While one entry is missing, there is no need to look at the others.
+  for (first_unseen_ = std::max(first_unseen_, 1); first_unseen_ < self_.count; ++first_unseen_) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto entry, EntryAt(first_unseen_, round));
+    if (!entry) return false;
+  }
+  relay_.is_closing_ = true;
+  PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(Key(kStateKey), kClosing));
+  std::string verdict;
+  for (first_unseen_ = 0; first_unseen_ < self_.count; ++first_unseen_) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto entry, EntryAt(first_unseen_, round));
+    if (!entry) return Announce(round);
+    verdict += entry->Encode();
+  }
+  // A put that fails may still have taken effect, so from here on the verdict stands.
+  relay_.decided_ = round;
+  relay_.verdict_ = std::move(verdict);
+  return Announce(round);
+}
+
+// Tells the others how the last attempt to close the round came out. True if it has ended.
+StatusOr<bool> Relay::Visit::Announce(uint64_t round) {
+  bool ended = relay_.decided_ == round;
+  if (!relay_.is_closing_) return ended;
+  if (ended) PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(Key(kVerdictKey), relay_.verdict_));
+  PJRT_BRIDGE_RETURN_IF_ERROR(store_.Put(Key(kStateKey), ended ? Ended(round) : kOpen));
+  relay_.is_closing_ = false;
+  return ended;
+}
+
+StatusOr<std::vector<int>> Relay::Visit::Absent(uint64_t round) {
+  std::vector<bool> arrived(self_.count);
+  for (int position = 0; position < self_.count; ++position) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto entry, EntryAt(position, round));
+    if (entry) arrived[entry->ticket.ordinal] = true;
+  }
+  return NotAmong(arrived);
+}
+
+StatusOr<const Ticket*> Relay::Visit::Tickets(uint64_t) {
+  std::optional<std::string> verdict = std::move(relay_.verdict_);
+  if (self_.position != 0) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(verdict, store_.TryGet(Key(kVerdictKey)));
+  }
+  std::string_view rest = verdict ? std::string_view(*verdict) : "";
+  while (std::optional<Entry> entry = TakeEntry(rest)) {
+    tickets_.push_back(entry->ticket);
+    tails_.push_back(std::move(entry->tail));
+  }
+  if (int(tickets_.size()) != self_.count || !rest.empty()) return CorruptStoreError();
+  return tickets_.data();
+}
+
+StatusOr<std::string> Relay::Visit::Read(uint64_t, int position) {
+  const Ticket& ticket = tickets_[position];
+  if (Fits(ticket.size)) return std::move(tails_[position]);
+  std::string value, serial = BytesOf(ticket.serial);
+  while (value.size() < ticket.size) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(
+        auto piece, store_.TryGet(PieceKey(position, tails_[position][0], value.size())));
+    size_t length = std::min<size_t>(ticket.size - value.size(), kPieceBytes);
+    if (!piece || piece->size() != serial.size() + length || !StartsWith(*piece, serial)) {
+      return CorruptStoreError();
+    }
+    value.append(*piece, serial.size(), length);
+  }
+  return value;
+}
+
+void Relay::Visit::Release(uint64_t round) {
+  Blank(relay_.spent_);
+  std::swap(relay_.spent_, relay_.posted_);
+  // Once position 0 has seen this it may end, and the store with it.
+  if (store_.Put(EntryKey(self_.position), "").ok() && self_.position == 0) {
+    (void)AwaitReaders(round);
+  }
+}
+
+// Position 0's process may serve the store, so it stays until the others have read the round.
+Status Relay::Visit::AwaitReaders(uint64_t round) {
+  bool is_long = std::any_of(tickets_.begin(), tickets_.end(),
+                             [this](const Ticket& ticket) { return !Fits(ticket.size); });
+  Patience grace = patience_.Renewed(
+      std::max<Patience::Seconds>(kForReaders, is_long ? patience_.timeout() : kForReaders));
+  for (int position = 1; position < self_.count && !grace.expired();) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(auto entry, EntryAt(position, round));
+    if (entry) {
+      PJRT_BRIDGE_RETURN_IF_ERROR(grace.Pause());
+    } else {
+      ++position;
+    }
+  }
+  return OkStatus();
 }
 
 }  // namespace pjrt_bridge::internal

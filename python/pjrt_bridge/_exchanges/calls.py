@@ -1,15 +1,22 @@
-"""`barrier`, `broadcast` and `all_gather`: pickles, over the core's exchange of bytes."""
+"""`barrier`, `broadcast` and `all_gather`: pickles, over the core's exchange of bytes.
 
+A signal handler or an unpickler may raise after a call has counted for the other ranks. The core
+must hear of that, or it would take a retry for the next call. So each of the three returns from
+inside a `try` of its own, and calls no Python code before it tells the core: a shared helper would
+let a handler run between the helper's `try` and the caller.
+"""
+
+import functools
 import math
 import os
 import pickle
-import re
+import sys
 import weakref
 from datetime import timedelta
 from typing import Any, TypeVar
 
 from pjrt_bridge import native
-from pjrt_bridge._errors import InvalidArgumentError, UnavailableError
+from pjrt_bridge._errors import InvalidArgumentError
 from pjrt_bridge._exchanges import stores
 from pjrt_bridge._extension import KeyValueStore
 
@@ -20,7 +27,8 @@ _BARRIER, _BROADCAST, _ALL_GATHER = range(3)  # ExchangeCall::Kind in csrc/job/e
 # Bytes or an array of just the limit may have this much of a pickle around them.
 _WRAPPING_BYTES = 4096
 
-_sessions: dict[int, object] = {}  # By the id of a store, for as long as it lives.
+# By the id of a store: its session, and a weak reference that removes the entry when it dies.
+_sessions: dict[int, tuple[object, object]] = {}
 os.register_at_fork(after_in_child=_sessions.clear)
 
 
@@ -35,9 +43,16 @@ def barrier(*, timeout: Timeout = 1800, store: KeyValueStore | None = None) -> N
     Raises:
         DeadlineExceededError: Names the ranks that had not arrived. The call counts as not made.
         UnavailableError: If a rank on this host has returned or died, or the store is lost.
-        FailedPreconditionError: If a rank made another call, or hosts disagree about the job.
+        FailedPreconditionError: If a rank made another call, the ranks may be at different steps,
+            hosts disagree about the job, or this process is a rank's child.
     """
-    _exchange(_BARRIER, 0, b"", timeout, store)
+    values: list[Any] = []
+    try:
+        return _exchange(_BARRIER, 0, b"", timeout, store, values)
+    except BaseException:
+        if values:
+            native._note_result_lost()
+        raise
 
 
 def broadcast(
@@ -55,8 +70,15 @@ def broadcast(
     if not hasattr(source, "__index__") or not 0 <= source < count:
         raise InvalidArgumentError(f"source={source!r} must be a rank from 0 to {count - 1}.")
     is_source = ordinal == source
-    values = _exchange(_BROADCAST, source, _dumps(value) if is_source else b"", timeout, store)
-    return value if is_source else pickle.loads(values[source])  # type: ignore[return-value]
+    values: list[Any] = []
+    try:
+        _exchange(_BROADCAST, source, _dumps(value) if is_source else b"", timeout, store, values)
+        values[source] = value if is_source else pickle.loads(values[source])
+        return values[source]  # type: ignore[no-any-return]
+    except BaseException:
+        if values:
+            native._note_result_lost()
+        raise
 
 
 def all_gather(value: T, *, timeout: Timeout = 1800, store: KeyValueStore | None = None) -> list[T]:
@@ -64,25 +86,50 @@ def all_gather(value: T, *, timeout: Timeout = 1800, store: KeyValueStore | None
 
     Each may pickle to at most 64 MiB. The rest is as for `barrier`.
     """
-    values = _exchange(_ALL_GATHER, 0, _dumps(value), timeout, store)
-    return [pickle.loads(pickled) if pickled else value for pickled in values]
+    values: list[Any] = []
+    try:
+        _exchange(_ALL_GATHER, 0, _dumps(value), timeout, store, values)
+        for ordinal in range(len(values)):
+            values[ordinal] = pickle.loads(values[ordinal]) if values[ordinal] else value
+        return values
+    except BaseException:
+        if values:
+            native._note_result_lost()
+        raise
 
 
 def means_lost_peer(error: BaseException) -> bool:
     """Whether it is what an exchange raises in the peers of a worker that has failed."""
-    pattern = r"cannot finish: rank \d+ (was killed|has exited with status [1-9])"
-    return isinstance(error, UnavailableError) and bool(re.search(pattern, error.message))
+    return vars(error).get("_peer_failed") is True
+
+
+def forget_rounds() -> None:
+    """Makes the next exchange through any store begin afresh, whatever was cut short.
+
+    Every process of the job must call it, while none of its replicas is in an exchange. The
+    launch's own store keeps nothing in a process: `native._restart_exchanges` restarts that one.
+    """
+    _sessions.clear()
 
 
 def _exchange(
-    kind: int, source: int, pickled: bytes, timeout: Timeout, store: KeyValueStore | None
-) -> list[bytes]:
-    """The caller's own entry is empty."""
+    kind: int,
+    source: int,
+    pickled: bytes,
+    timeout: Timeout,
+    store: KeyValueStore | None,
+    values: list[bytes],
+) -> None:
+    """Fills `values` if the call counts, even if it then raises. The caller's own is empty."""
     seconds = _seconds(timeout)
     if store is None:
         store = stores.usual()
     session = None if store is None else _session(store)
-    return native._exchange(kind, source, pickled, seconds, store, session)
+    try:
+        line = sys._getframe(2).f_lineno or 0
+    except ValueError:  # No Python code made the call, as when it is an exit handler.
+        line = 0
+    native._exchange(kind, source, pickled, seconds, store, session, line, values)
 
 
 def _seconds(timeout: Timeout) -> float:
@@ -101,9 +148,9 @@ def _session(store: KeyValueStore) -> object:
                 f"store must be a pjrt_bridge.KeyValueStore, not a {type(store).__name__}.",
                 "Wrap one of torch's in pjrt_bridge.integrations.torch.TorchStore.",
             )
-        weakref.finalize(store, _sessions.pop, id(store), None).atexit = False
-        _sessions.setdefault(id(store), native._new_session())
-    return _sessions[id(store)]
+        remover = weakref.ref(store, functools.partial(_sessions.pop, id(store)))
+        _sessions.setdefault(id(store), (native._new_session(), remover))
+    return _sessions[id(store)][0]
 
 
 def _dumps(value: Any) -> bytes:
