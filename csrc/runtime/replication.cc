@@ -3,6 +3,7 @@
 #include "base/published.h"
 #include "base/text.h"
 #include "discovery/built_in.h"
+#include "job/exchange/rank_claim.h"
 #include "job/outer_launcher.h"
 #include "runtime/counts.h"
 #include "runtime/launcher_support.h"
@@ -157,7 +158,9 @@ int CurrentDevicePosition() {
 Status EnterWorker() {
   ResetLoaderPid();
   fixed_placement = nullptr;
-  return CurrentPlacement().status();
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, CurrentPlacement());
+  LockRank(placement);
+  return OkStatus();
 }
 
 Status SetDevicesPerProcess(int count) {
