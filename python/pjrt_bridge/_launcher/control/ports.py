@@ -25,6 +25,7 @@ def _is_free(port: int) -> bool:
 @contextlib.contextmanager
 def reserve() -> Iterator[int]:
     """A free port that no other launch on this host, from any process, gets meanwhile."""
+    unclaimed = None
     with socket.socket(socket.AF_UNIX) as claim:
         for _ in range(_ATTEMPTS):
             port = random.SystemRandom().choice(_CANDIDATES)  # The global state is the user's.
@@ -33,9 +34,13 @@ def reserve() -> Iterator[int]:
             try:
                 claim.bind(f"\0pjrt-bridge-port-{port}")
             except OSError:
+                unclaimed = port
                 continue
             yield port
             return
+    if unclaimed:  # Any user can bind those names, and must not be able to stop a launch so.
+        yield unclaimed
+        return
     raise UnavailableError(
         f"Found no free port from {_CANDIDATES[0]} to {_CANDIDATES[-1]}.",
         'Name one, with env={"MASTER_PORT": ...}.',

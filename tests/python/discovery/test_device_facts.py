@@ -118,11 +118,11 @@ def test_nvml_says_who_computes_and_is_shut_down_again(nvml):
     assert answer("pb.native._device_users('cuda', {}); print(pb.native._open_driver())") is None
 
 
-def test_nobody_is_blamed_on_a_gpu_whose_index_is_not_known(nvml):
+def test_a_user_may_be_on_any_gpu_whose_index_is_not_known(nvml):
     nvml.computing("GPU-000", 5_000_000)
     file = nvml.root / "proc/driver/nvidia/gpus/0000:00:00.0/information"
     file.write_text(file.read_text().replace("H100", "T4"))
-    assert users() == [[], [], []]
+    assert users() == [[5_000_000]] * 3
     assert users(CUDA_DEVICE_ORDER="PCI_BUS_ID") == [[5_000_000], [], []]
 
 
