@@ -16,7 +16,7 @@ from pjrt_bridge._cli import abbreviations, torchrun_flags
 from pjrt_bridge._errors import InvalidArgumentError, NotFoundError
 from pjrt_bridge._launcher.api import join
 from pjrt_bridge._launcher.api.spawn import run_to_end
-from pjrt_bridge._launcher.control.planning import Assignment, choices, plan_launch
+from pjrt_bridge._launcher.control.planning import Assignment, Request, choices
 from pjrt_bridge._launcher.control.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.system.processes import execute_program
 from pjrt_bridge._launcher.wire.messages import ProgramJob, ScriptJob
@@ -39,7 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="A",
         help="auto, cpu, gpu, cuda, rocm, xpu, tpu or a vendor's name",
     )
-    add("--devices", metavar="D", help="auto, all, a count, or indices such as 2,0")
+    add("--devices", metavar="D", help="auto, all, free, a count, or indices such as 2,0")
+    add("--numa-binding", metavar="M", help="node, socket, exclusive or core-complex")
     add("--timeout", metavar="S", help="end the launch after S seconds, showing every stack")
     add(
         "--grace-period",
@@ -97,32 +98,38 @@ def execute(arguments: argparse.Namespace) -> int:
     accelerator, devices = (
         "auto" if each is None else each for each in (arguments.accelerator, arguments.devices)
     )
-    plan = plan_launch("run", accelerator, devices, arguments.nprocs, None, settings)
+    request = Request("run", accelerator, devices, arguments.nprocs, None, settings)
+    plan = request.plan()
     if plan.joins:
         with join.environment(plan, settings):
             if isinstance(job, ProgramJob):
                 execute_program(job.path, job.argv)
             execute_program(sys.executable, job.command)
-    torchrun_flags.add_variables(arguments, plan)
-    if isinstance(job, ProgramJob):
-        run_to_end(Assignment(job, plan, settings))
-        return 0
-    job.choices = _choices(plan, accelerator, devices)
-    sys.path[: 0 if getattr(sys.flags, "safe_path", sys.flags.isolated) else 1] = _first_path(job)
-    run_to_end(Assignment(job, plan, settings))
+
+    def amend(assignment: Assignment) -> None:
+        torchrun_flags.add_variables(arguments, assignment.plan)
+        if isinstance(job, ScriptJob):
+            job.choices = _choices(assignment.plan, accelerator, devices)
+
+    amend(assignment := Assignment(job, plan, settings, request=request, amend=amend))
+    if isinstance(job, ScriptJob):
+        keeps_first = getattr(sys.flags, "safe_path", sys.flags.isolated)
+        sys.path[: 0 if keeps_first else 1] = _first_path(job)
+    run_to_end(assignment)
     return 0
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
     shows = torchrun_flags.choose_output(arguments)
     settings = Settings.checked(
-        arguments.timeout,
-        arguments.grace_period or arguments.shutdown_timeout or Settings.grace_period,
-        torchrun_flags.take_place(arguments),
-        arguments.log_dir,
-        arguments.tag_output,
-        _preload(arguments.preload),
-        arguments.max_restarts or 0,
+        timeout=arguments.timeout,
+        grace_period=arguments.grace_period or arguments.shutdown_timeout or Settings.grace_period,
+        env=torchrun_flags.take_place(arguments),
+        log_dir=arguments.log_dir,
+        tag_output=arguments.tag_output,
+        preload=_preload(arguments.preload),
+        max_restarts=arguments.max_restarts or 0,
+        numa_binding=arguments.numa_binding,
     )
     given = arguments.keep_warm
     keep_warm = None if given is None else seconds("--keep-warm", given, allow_zero=True)

@@ -65,19 +65,22 @@ _FLAGS = (
     _Flag("signals_to_handle", _NO_EFFECT, for_rendezvous=True),
     _Flag("event_log_handler", _REFUSED),
     _Flag("logs_specs", _REFUSED),
-    _Flag("numa_binding", _REFUSED),
     _Flag("duplicate_stdout_filters", _REFUSED),
     _Flag("duplicate_stderr_filters", _REFUSED),
     _Flag("virtual_local_rank", _REFUSED, is_switch=True),
     _Flag("print_completion", _REFUSED),
 )
 # Our own flags that torchrun has too, and so has a variable for.
-_SHARED = (_Flag("max_restarts", ""), _Flag("log_dir", ""), _Flag("module", "", is_switch=True))
+_SHARED = (
+    _Flag("max_restarts", ""),
+    _Flag("log_dir", ""),
+    _Flag("module", "", is_switch=True),
+    _Flag("numa_binding", ""),
+)
 # By flag: the value that asks for nothing, and what to do in its place.
 _REFUSALS = {
     "event_log_handler": ("null", "Leave it out, or keep torchrun."),
     "logs_specs": ("default", "Use --log-dir."),
-    "numa_binding": ("", "Bind each worker in the script, with os.sched_setaffinity()."),
     "duplicate_stdout_filters": ("", "Use --log-dir, and filter its files."),
     "duplicate_stderr_filters": ("", "Use --log-dir, and filter its files."),
     "virtual_local_rank": ("", "Leave it out, and use the device that LOCAL_RANK names."),

@@ -127,7 +127,7 @@ def test_redirected_streams_are_only_logged_and_teed_ones_are_shown_too(tmp_path
 @pytest.mark.parametrize(
     "flags",
     [
-        ["--numa-binding", "node"], ["--virtual-local-rank"], ["--logs-specs", "mine"],
+        ["--virtual-local-rank"], ["--logs-specs", "mine"],
         ["--signals-to-handle", "SIGWINCH"], ["--nnodes", "0"], ["--nnodes", "3:2"], ["--tee", "4"],
         ["--node-rank", "2", "--nnodes", "2"], ["--standalone", "--nnodes", "2"],
         ["--nproc-per-node", "2", "-n", "3"], ["--max-restarts", "many"],

@@ -17,7 +17,7 @@ from pjrt_bridge._errors import (
 from pjrt_bridge._launcher.api.launch import Succeeded
 from pjrt_bridge._launcher.control import blame
 from pjrt_bridge._launcher.control.planning import Assignment
-from pjrt_bridge._launcher.control.requests import CalledOffError, Requests, Stop
+from pjrt_bridge._launcher.control.requests import CalledOffError, Requests, StartDeadline, Stop
 from pjrt_bridge._launcher.control.setup import Setup
 from pjrt_bridge._launcher.control.supervisor import Supervisor
 from pjrt_bridge._launcher.control.workers import Workers
@@ -74,6 +74,9 @@ class Attempts:
 
     def _run_attempts(self) -> None:
         limit = self._settings.max_restarts
+        if self._setup.must_wait:
+            self._setup.wait_for_devices(StartDeadline(self._deadline(), self.requests))
+            self.workers = Workers(self._setup, self.requests, self._deadline())
         for count in range(1, limit + 2):
             self.workers.run(self._has_workers.set)
             if count > limit or not (culprit := self._cause_to_restart(self.workers.supervisor)):

@@ -57,7 +57,7 @@ class CallQueue(Launch[None]):
     """A launch whose workers take calls."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self._line = assignment.line = Line(assignment.plan.selection.process_count)
+        self._line = assignment.line = Line()
         try:
             attempts = Attempts(assignment)
         except BaseException:
@@ -66,8 +66,7 @@ class CallQueue(Launch[None]):
         super().__init__(attempts)
         self.output = cast(CallOutput, attempts.output)
         cast(LastingJob, assignment.job).direct = self.output.direct()
-        self._workers = attempts.workers
-        self._caller = Caller(self._line, self._workers, self.output, lambda: self._has_ended)
+        self._attempts = attempts
         self._grace_period = assignment.settings.grace_period
         self._pending: collections.deque[QueuedCall] = collections.deque()  # The first is running.
         self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -85,6 +84,8 @@ class CallQueue(Launch[None]):
                     self.results()
                     raise make_error(StatusCode.CANCELLED, "The group was stopped as it started.")
             self.pids()
+            self._workers = self._attempts.workers
+            self._caller = Caller(self._line, self._workers, self.output, lambda: self._has_ended)
         except BaseException as error:
             self._stop_after(error)
             self.close_soon()

@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pjrt_bridge import _frameworks, native
-from pjrt_bridge._errors import FailedPreconditionError, InvalidArgumentError, system_errors
+from pjrt_bridge import _frameworks
+from pjrt_bridge._errors import InvalidArgumentError, system_errors
 from pjrt_bridge._launcher.api import spawn
 from pjrt_bridge._launcher.api.call_queue import CallQueue, QueuedCall
 from pjrt_bridge._launcher.api.copied_globals import CopiedGlobals
@@ -58,15 +58,24 @@ class Group:
         log_dir: str | os.PathLike[str] | None = None,
         tag_output: bool = False,
         preload: Preload = None,
+        numa_binding: str | None = None,
     ) -> None:
         spawn.check_call(len, ())
-        settings = Settings.checked(None, grace_period, env, log_dir, tag_output, preload, 0)
-        plan = planning.plan_launch(
+        settings = Settings.checked(
+            grace_period=grace_period,
+            env=env,
+            log_dir=log_dir,
+            tag_output=tag_output,
+            preload=preload,
+            numa_binding=numa_binding,
+        )
+        request = planning.Request(
             "spawn", accelerator, devices, nprocs, devices_per_process, settings
         )
-        _check_is_ours(plan.joins, plan.host_count)
+        plan = request.plan()
+        spawn.check_is_alone("Group", plan.joins, plan.host_count)
         assignment = spawn.assign(len, _libraries_so_far(), plan, settings, LastingJob)
-        self._ranks = range(plan.selection.process_count * plan.selection.devices_per_process)
+        assignment.request = request
         self._accelerator = plan.selection.accelerator
         with system_errors("start the group"):
             self._queue = CallQueue(assignment)
@@ -74,6 +83,7 @@ class Group:
         self._by_name: weakref.WeakSet[object] = weakref.WeakSet()  # Functions that workers have.
         self._copied_globals = CopiedGlobals()
         self._queue.open()
+        self._ranks = range(len(assignment.plan.selection.devices))
         weakref.finalize(self, self._queue.close_soon).atexit = False
 
     @without_our_frames
@@ -156,21 +166,6 @@ class Group:
         elif is_function:
             self._by_name.add(fn)
         return parcel
-
-
-def _check_is_ours(joins: bool, host_count: int) -> None:
-    if joins:
-        raise FailedPreconditionError(
-            f"Cannot make a Group: another launcher ({native.placement().source}) started this "
-            "process as one of a job's workers, so it has none of its own to call.",
-            "Call the function directly or with pjrt_bridge.spawn, or run without that launcher.",
-        )
-    if host_count > 1:
-        raise FailedPreconditionError(
-            f"Cannot make a Group in a job that spans {host_count} hosts: it could not end a call "
-            "on the others.",
-            "Use pjrt_bridge.spawn.",
-        )
 
 
 def _libraries_so_far() -> list[types.ModuleType]:

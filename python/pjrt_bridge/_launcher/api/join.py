@@ -15,11 +15,13 @@ from pjrt_bridge._values import LaunchPlan
 
 T = TypeVar("T")
 
+_HEEDED_OR_TOLD = ("env", "numa_binding")  # The plan has a warning for the second.
+
 
 @contextlib.contextmanager
 def environment(plan: LaunchPlan, settings: Settings) -> Iterator[None]:
     """Gives this process a worker's variables for a while."""
-    if ignored := [name for name in settings.changed() if name != "env"]:
+    if ignored := [name for name in settings.changed() if name not in _HEEDED_OR_TOLD]:
         warn(
             f"Ignoring {', '.join(ignored)}, since another launcher "
             f"({native.placement().source}) started this process."

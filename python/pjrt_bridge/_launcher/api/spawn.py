@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._errors import FailedPreconditionError, InvalidArgumentError
 from pjrt_bridge._launcher.api import join
 from pjrt_bridge._launcher.api.attempts import Attempts
 from pjrt_bridge._launcher.api.in_place import InPlace
@@ -43,6 +43,7 @@ def spawn(
     tag_output: bool = False,
     preload: Preload = None,
     max_restarts: int = 0,
+    numa_binding: str | None = None,
 ) -> list[T]:
     """Calls `fn(ordinal, *args)` once per replica; returns this host's results in ordinal order.
 
@@ -51,7 +52,8 @@ def spawn(
 
     Args:
         nprocs: This host's processes. By default, as many as `devices` makes.
-        accelerator, devices: As for `resolve`.
+        accelerator, devices: As for `resolve`. `devices` may also be "free", which waits for
+            `nprocs` that nothing else is using, or else takes all that are, and at least one.
         devices_per_process: Replicas that share a process, each on a thread.
         timeout: Seconds until the launch is ended, with every worker's stack in the error.
         grace_period: Seconds that workers have to end after Ctrl-C, and again after SIGTERM.
@@ -62,6 +64,8 @@ def spawn(
             imports first and that we vouch for. False gives fresh interpreters.
         max_restarts: How many times all workers are started again after one fails. On one host
             only: across hosts, restarts are torchrun's.
+        numa_binding: "node", "socket", "exclusive" or "core-complex": which of the CPUs near its
+            device a worker runs on, as under torchrun.
 
     Raises:
         WorkerError: For the failure that came first.
@@ -86,6 +90,7 @@ def start(
     tag_output: bool = False,
     preload: Preload = None,
     max_restarts: int = 0,
+    numa_binding: str | None = None,
 ) -> Launch[T]:
     """As `spawn`, but returns at once. The launch is supervised whether or not anyone waits.
 
@@ -122,13 +127,13 @@ def prepare(
     identity = rendezvous.count_launch(fn, args)
     check_call(fn, args)
     settings = Settings.checked(**options)
-    plan = planning.plan_launch(
-        "spawn", accelerator, devices, nprocs, devices_per_process, settings
-    )
+    request = planning.Request("spawn", accelerator, devices, nprocs, devices_per_process, settings)
+    plan = request.plan()
     if plan.joins:
         return functools.partial(join.call_in_place, fn, args, plan, settings)
     assignment = assign(fn, args, plan, settings)
     assignment.variables |= identity(plan)
+    assignment.request = request
     return assignment
 
 
@@ -143,6 +148,22 @@ def check_call(fn: object, args: object) -> None:
         raise InvalidArgumentError(
             f"args must be a tuple or a list, not a {type(args).__name__}.",
             "For one argument, write args=(value,).",
+        )
+
+
+def check_is_alone(what: str, joins: bool, host_count: int) -> None:
+    """For what only a caller that is the whole of its job can have."""
+    if joins:
+        raise FailedPreconditionError(
+            f"Cannot make a {what}: another launcher ({native.placement().source}) started this "
+            "process as one of a job's workers, so it can start none of its own.",
+            "Call the function directly or with pjrt_bridge.spawn, or run without that launcher.",
+        )
+    if host_count > 1:
+        raise FailedPreconditionError(
+            f"Cannot make a {what} in a job that spans {host_count} hosts: it could not keep its "
+            "calls in step with the others'.",
+            "Use pjrt_bridge.spawn.",
         )
 
 
@@ -172,4 +193,8 @@ def assign(
         planning.choices(plan) | {*settings.env},
         _frameworks.call_settings(),
     )
-    return Assignment(job, plan, settings, call, fn)
+
+    def amend(final: Assignment) -> None:
+        job.choices |= planning.choices(final.plan)
+
+    return Assignment(job, plan, settings, call, fn, amend=amend)

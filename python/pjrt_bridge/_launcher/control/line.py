@@ -10,7 +10,7 @@ SECONDS_BETWEEN_LOOKS = 0.05  # The longest that `answers.receive` waits.
 class Line:
     """The supervising thread connects it. Any thread may hang up."""
 
-    def __init__(self, process_count: int) -> None:
+    def __init__(self) -> None:
         self.answers, self._theirs = Channel.pair()
         self.answers.limit_waits(SECONDS_BETWEEN_LOOKS)
         self.replicas: dict[int, Channel] = {}  # By rank.
@@ -18,10 +18,10 @@ class Line:
         self.is_open = True
         self.connected = threading.Lock()  # Held until all are.
         self.connected.acquire()
-        self._process_count = process_count
         self._lock = threading.RLock()
 
-    def connect(self, ranks: list[int], descriptors: list[int]) -> None:
+    def connect(self, ranks: list[int], descriptors: list[int], process_count: int) -> None:
+        """One worker, of so many."""
         attendant, *replicas = map(Channel, descriptors)
         attendant.send("answers", [self._theirs.fileno()])
         with self._lock:
@@ -29,7 +29,7 @@ class Line:
             self.attendants.append(attendant)
             for channel in () if self.is_open else replicas:
                 channel.hang_up()
-        if len(self.attendants) == self._process_count:
+        if len(self.attendants) == process_count:
             self.connected.release()
 
     def hang_up(self) -> None:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pjrt_bridge import native
+from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._launcher.control.claims import Claim
 from pjrt_bridge._launcher.control.line import Line
 from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.wire.messages import Job
@@ -32,6 +34,10 @@ class Assignment:
     # Told each worker's local rank and exit code, on the supervising thread.
     on_exit: Callable[[int, int], None] | None = None
     line: Line | None = None  # For a LastingJob.
+    request: "Request | None" = None
+    # Brings the rest up to date, once the plan for the free devices has replaced the provisional.
+    amend: Callable[["Assignment"], None] | None = None
+    claim: Claim | None = None  # One that covers its devices already, and is not the launch's.
 
     def ordinals(self, local_rank: int) -> list[int]:
         """The planned ranks of one process's replicas."""
@@ -48,20 +54,48 @@ def warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
-def plan_launch(
-    kind: str,
-    accelerator: str,
-    devices: "_Devices",
-    nprocs: int | str | None,
-    devices_per_process: int | None,
-    settings: Settings,
-) -> LaunchPlan:
-    plan = native._plan_launch(
-        kind, accelerator, devices, nprocs, devices_per_process, settings.env
-    )
-    for warning in plan.warnings:
-        warn(warning)
-    return plan
+@dataclass
+class Request:
+    """Which workers a launch asks for. `kind` is "spawn" or "run"."""
+
+    kind: str
+    accelerator: str
+    devices: "_Devices"
+    nprocs: int | str | None
+    devices_per_process: int | None
+    settings: Settings
+
+    def plan(self) -> LaunchPlan:
+        """For free devices it is provisional: it shows that the host could serve the request."""
+        waits = is_free(self.devices)
+        plan = self.plan_on("auto" if waits else self.devices, self.settings.env, waits)
+        if waits and plan.joins:
+            raise InvalidArgumentError(
+                f'Cannot use devices="free": another launcher ({native.placement().source}) has '
+                "started this process, and so has chosen its device.",
+                "Leave devices out.",
+            )
+        for warning in plan.warnings:
+            warn(warning)
+        return plan
+
+    def plan_on(
+        self, devices: "_Devices", env: EnvironmentChanges, is_provisional: bool = False
+    ) -> LaunchPlan:
+        return native._plan_launch(
+            self.kind,
+            self.accelerator,
+            devices,
+            self.nprocs,
+            self.devices_per_process,
+            env,
+            self.settings.numa_binding,
+            is_provisional,
+        )
+
+
+def is_free(devices: object) -> bool:
+    return isinstance(devices, str) and devices.strip(", \t\n").lower() == "free"
 
 
 def plain_plan(process_count: int) -> LaunchPlan:

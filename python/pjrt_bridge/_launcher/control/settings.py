@@ -25,6 +25,7 @@ class Settings:
     # The modules named, False for fresh interpreters, or None to choose them.
     preload: tuple[str, ...] | bool | None = None
     max_restarts: int = 0
+    numa_binding: str | None = None  # The core checks it.
     keep_warm: float | None = None  # Seconds. With None, PJRT_BRIDGE_KEEP_WARM decides.
     # Given a local rank and 1 or 2, whether that stream reaches the caller's. By default all do.
     shows: Callable[[int, int], bool] | None = None
@@ -33,13 +34,15 @@ class Settings:
     @classmethod
     def checked(
         cls,
-        timeout: float | str | None,
-        grace_period: float | str,
-        env: Mapping[str, str | None] | None,
-        log_dir: str | os.PathLike[str] | None,
-        tag_output: bool,
-        preload: Preload,
-        max_restarts: int | str,
+        *,
+        timeout: float | str | None = None,
+        grace_period: float | str = grace_period,
+        env: Mapping[str, str | None] | None = None,
+        log_dir: str | os.PathLike[str] | None = None,
+        tag_output: bool = False,
+        preload: Preload = None,
+        max_restarts: int | str = 0,
+        numa_binding: str | None = None,
     ) -> "Settings":
         return cls(
             None if timeout is None else seconds("timeout", timeout, allow_zero=False),
@@ -49,6 +52,7 @@ class Settings:
             bool(tag_output),
             _modules(preload),
             whole_number("max_restarts", max_restarts),
+            numa_binding,
         )
 
     def changed(self) -> list[str]:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from pjrt_bridge import _job_variables, native
@@ -12,12 +12,14 @@ from pjrt_bridge._errors import (
     InvalidArgumentError,
     system_errors,
 )
-from pjrt_bridge._launcher.control import rendezvous
+from pjrt_bridge._launcher.control import claims, planning, rendezvous
 from pjrt_bridge._launcher.control.call_output import CallOutput
 from pjrt_bridge._launcher.control.output import Output
 from pjrt_bridge._launcher.control.planning import Assignment
+from pjrt_bridge._launcher.control.requests import StartDeadline
 from pjrt_bridge._launcher.control.settings import template_lifetime
 from pjrt_bridge._launcher.control.tracker import TrackerPipe
+from pjrt_bridge._launcher.control.writer import say
 from pjrt_bridge._launcher.system import (
     confinement,
     cpython,
@@ -56,26 +58,64 @@ class Setup:
                     "Across hosts, start one task on each with `torchrun --max-restarts N`.",
                 )
             self._environment = dict(os.environ)
-            variables.apply_changes(self._environment, settings.env, plan.import_environment)
+            variables.apply_changes(self._environment, settings.env)
             self.keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
             if settings.log_dir:
                 self._environment["PYTHONUNBUFFERED"] = "1"  # So a crash leaves nothing unlogged.
             self._signals = _signals_for(assignment.job)
             self._sys_path = absolute_sys_path()
-            self._named = preloading.named(assignment)
-            self._forecast = preloading.forecast(assignment, self._named, self._sys_path)
             self._confinement = confinement.of_this_thread(), confinement.filter_origin()
             self.surroundings = _surroundings(self.lent)
             self.tracker = TrackerPipe(self.lent)
             undo.callback(self.tracker.close)
+            self._held = undo.enter_context(contextlib.ExitStack())  # Until the launch's end.
+            self._devices = claims.HostDevices(plan.selection.accelerator, settings.env)
+            is_free = assignment.request and planning.is_free(assignment.request.devices)
+            self.must_wait = bool(is_free and self._devices.identities)
             ranks = map(assignment.ordinals, range(plan.selection.process_count))
-            known = [] if assignment.numbered_late else [rank for each in ranks for rank in each]
+            is_known = not (assignment.numbered_late or self.must_wait)
+            known = [rank for each in ranks for rank in each] if is_known else []
+            if not self.must_wait:
+                self._follow_plan(assignment.claim or self._claim_as_planned())
             self.output = (CallOutput if assignment.line else Output)(settings, known)
             undo.pop_all()
+
+    def _claim_as_planned(self) -> claims.Claim:
+        devices = self.assignment.plan.selection.devices
+        if warning := self._devices.sharing_warning(devices):
+            planning.warn(warning)
+        return self._held.enter_context(contextlib.closing(self._devices.claim(devices)))
+
+    def wait_for_devices(self, start_by: StartDeadline) -> None:
+        """If it `must_wait`, this comes before any order, and replaces the plan."""
+        assignment, provisional = self.assignment, self.assignment.plan
+        assert assignment.request
+        name, total = provisional.selection.accelerator, len(provisional.selection.devices)
+        step = provisional.selection.devices_per_process
+        counts = [total] if assignment.request.nprocs else range(total // step * step, 0, -step)
+        self._environment |= _job_variables.in_bus_order(name, self._environment)
+        env: EnvironmentChanges = {**dict.fromkeys(os.environ), **self._environment}
+        devices = claims.HostDevices(name, env)
+        claim = self._held.enter_context(contextlib.closing(_await_free(devices, counts, start_by)))
+        assignment.plan = assignment.request.plan_on(claim.devices, env)
+        for warning in assignment.plan.warnings:
+            if warning not in provisional.warnings:
+                say(warning)
+        if assignment.amend:
+            assignment.amend(assignment)
+        self._follow_plan(claim)
+
+    def _follow_plan(self, claim: claims.Claim) -> None:
+        assignment = self.assignment
+        assignment.variables |= claim.variables()
+        variables.apply_changes(self._environment, assignment.plan.import_environment)
+        self._named = preloading.named(assignment)
+        self._forecast = preloading.forecast(assignment, self._named, self._sys_path)
 
     def close(self, is_hurried: Callable[[], bool]) -> None:
         """Waits for the workers' output to be written. See `Output.close`."""
         with self.lent, contextlib.closing(self.tracker):
+            self._held.close()
             self.output.close(is_hurried)
             if self.assignment.call:
                 self.assignment.call.kept.clear()
@@ -92,6 +132,7 @@ class Setup:
                 self._environment,
                 shared,
                 assignment.plan.worker_environments,
+                assignment.plan.worker_cpus,
                 preloading.is_fresh(assignment),
                 self.output.piped,
                 self.output.is_by_rank,
@@ -133,6 +174,25 @@ class Setup:
         )
         forecast, path = self._forecast, self._sys_path
         return Needs(recipe, forecast, environment, varying, path, self.argv, self._idle_seconds)
+
+
+def _await_free(
+    devices: claims.HostDevices, counts: Sequence[int], start_by: StartDeadline
+) -> claims.Claim:
+    look_at, has_told = 0.0, False
+    for seconds in start_by.slices():
+        if time.monotonic() >= look_at:
+            if claim := devices.claim_free(counts):
+                return claim
+            if not has_told:
+                has_told = True
+                say(f"waiting for {devices.waiting_message(counts[-1])}")
+            look_at = time.monotonic() + claims.pause()
+        time.sleep(seconds)
+    raise DeadlineExceededError(
+        f"The timeout passed while waiting for {devices.waiting_message(counts[-1])}",
+        "The timeout includes that wait: raise it, or ask for fewer devices.",
+    )
 
 
 def _signals_for(job: Job) -> signal_state.SignalState:

@@ -185,7 +185,8 @@ class Supervisor:
                 case messages.Opened(local_rank, replica):
                     self._add_pipes(descriptors, local_rank, replica)
                 case messages.Listening(local_rank) if self._assignment.line:
-                    self._assignment.line.connect(self.workers[local_rank].ordinals, descriptors)
+                    ranks = self.workers[local_rank].ordinals
+                    self._assignment.line.connect(ranks, descriptors, len(self.workers))
                 case messages.Numbered(local_rank, replica, ordinal):
                     self.workers[local_rank].ordinals[replica] = ordinal
                     self.workers[local_rank].unnumbered.discard(replica)

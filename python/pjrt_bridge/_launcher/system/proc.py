@@ -84,6 +84,13 @@ def own_processes() -> Iterator[int]:
                 yield int(entry.name)
 
 
+def abstract_sockets() -> list[str]:
+    """The names that any process in this network namespace has bound."""
+    with contextlib.suppress(OSError):
+        return re.findall(r"(?m) @(.*)$", Path("/proc/net/unix").read_text(errors="replace"))
+    return []
+
+
 def program_name(pid: int) -> str:
     with contextlib.suppress(OSError):
         return os.path.basename(os.readlink(f"/proc/{pid}/exe"))

@@ -138,6 +138,7 @@ class LaunchOrder:
     environment: dict[str, str]  # Before the changes that follow.
     shared_environment: EnvironmentChanges
     worker_environments: list[EnvironmentChanges]
+    worker_cpus: list[list[int]]  # Empty unless the workers are bound.
     fresh: bool  # Whether each worker is a new interpreter, not a fork.
     piped: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.

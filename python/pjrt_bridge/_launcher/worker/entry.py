@@ -62,7 +62,7 @@ def start(order: WorkerOrder, pipes: dict[int, tuple[int, int]], bequest: Beques
 
 
 def _take_place(order: WorkerOrder, pipes: dict[int, tuple[int, int]]) -> None:
-    """Gives this process the worker's streams, process group, signals and variables."""
+    """Gives this process the worker's streams, process group, CPUs, signals and variables."""
     launch, given = order.launch, order.given
     is_reader = order.local_rank == 0 and not isinstance(launch.job, FunctionJob)
     if is_reader or os.isatty(given.stdin):  # A debugger opens the terminal on any rank.
@@ -77,6 +77,8 @@ def _take_place(order: WorkerOrder, pipes: dict[int, tuple[int, int]]) -> None:
     # multiprocessing, so that it may call setsid().
     if not isinstance(launch.job, FunctionJob):
         os.setpgid(0, 0)
+    if launch.worker_cpus:  # It has one thread, and all later ones inherit this.
+        os.sched_setaffinity(0, launch.worker_cpus[order.local_rank])
     job_signals.restore(launch.signals)
     variables.apply_changes(
         os.environ, launch.shared_environment, launch.worker_environments[order.local_rank]

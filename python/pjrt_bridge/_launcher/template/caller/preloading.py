@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import types
 
 from pjrt_bridge import _frameworks
@@ -15,6 +16,10 @@ from pjrt_bridge._launcher.wire.messages import FunctionJob, ProgramJob, ScriptJ
 
 def is_fresh(assignment: Assignment) -> bool:
     """Whether each worker is a new interpreter or program, and nothing is preloaded."""
+    # With these, OpenMP notes when it is loaded which CPUs its threads will be put on.
+    pinning = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"}
+    if assignment.plan.worker_cpus and pinning & {*os.environ, *assignment.settings.env}:
+        return True
     return assignment.settings.preload is False or isinstance(assignment.job, ProgramJob)
 
 
