@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from pjrt_bridge._exchanges.calls import all_gather, barrier, broadcast
     from pjrt_bridge._launcher.api.group import Group
     from pjrt_bridge._launcher.api.launch import Launch
+    from pjrt_bridge._launcher.api.pool import DevicePool
     from pjrt_bridge._launcher.api.spawn import spawn, start
     from pjrt_bridge._launcher.system.identity import restart_count, state
     from pjrt_bridge.native import (
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     )
 else:
     _HOMES = {
+        "DevicePool": "_launcher.api.pool",
         "Group": "_launcher.api.group",
         "Launch": "_launcher.api.launch",
         "all_gather": "_exchanges.calls",
@@ -99,6 +101,7 @@ __all__ = [
     "Client",
     "DeadlineExceededError",
     "Device",
+    "DevicePool",
     "Error",
     "Executable",
     "FailedPreconditionError",

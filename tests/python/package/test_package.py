@@ -62,7 +62,7 @@ def test_the_stub_has_the_modules_signatures():
 
 
 def test_the_package_is_the_native_module_plus_the_launcher():
-    launcher = ("spawn", "start", "Launch", "Group", "state", "restart_count")
+    launcher = ("spawn", "start", "Launch", "Group", "DevicePool", "state", "restart_count")
     exchanges = {"barrier", "broadcast", "all_gather"}
     assert set(pb.__all__) - set(native.__all__) == {*launcher, *exchanges, "native", "__version__"}
     assert all(getattr(pb, name) is getattr(native, name) for name in native.__all__)

@@ -177,7 +177,7 @@ def assign(
 ) -> Assignment:
     """The workers are those `children`, or else the next that multiprocessing would make."""
     accelerators = list(native._registered_accelerators.values())
-    script = main_module.locate()  # First: Python forgets its file when the main thread ends.
+    script = main_module.locate()
     call = pickling.pack_call(
         fn, args, planning.warn, shares_all=kind is PlainJob, restarts=settings.max_restarts > 0
     )

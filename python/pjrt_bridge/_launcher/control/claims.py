@@ -1,8 +1,8 @@
 """Which of this host's devices our launches hold.
 
-A claim is a name bound to an abstract socket. So every user's processes can see it, nothing listens,
-and it ends with its process. Each holder binds a name of its own for each device, which says who it
-is. To take a free device it must also win that device's one shared name.
+A claim is a name bound to an abstract socket. So every user's processes can see it, nothing
+listens, and it ends with its process. Each holder binds a name of its own for each device, which
+says who it is. To take a free device it must also win that device's one shared name.
 """
 
 import contextlib
@@ -62,7 +62,7 @@ class Claim:
 
 
 class HostDevices:
-    """One accelerator's, by the indices that a launch with the extra variables `env` has for them."""
+    """One accelerator's, by their indices in a launch with the extra variables `env`."""
 
     def __init__(self, accelerator: str, env: Mapping[str, str | None]) -> None:
         self._accelerator = accelerator
@@ -146,7 +146,7 @@ class HostDevices:
 
 
 def pause() -> float:
-    """Seconds between two looks. It varies, so that two waiters do not keep colliding."""
+    """Seconds between two looks. It varies, lest two waiters keep colliding."""
     return 0.25 + os.urandom(1)[0] / 1024
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pjrt_bridge import _job_variables, native
 from pjrt_bridge._errors import (
+    DeadlineExceededError,
     InvalidArgumentError,
     system_errors,
 )

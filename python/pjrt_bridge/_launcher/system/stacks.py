@@ -23,7 +23,7 @@ _ASK = signal.SIGURG
 INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
 # Our files that call the user's code.
-_CALLERS = r".*/(_launcher/(worker/\w+|wire/main_module)|_notebook/cell)\.py"
+_CALLERS = r".*/(_launcher/(worker/\w+|wire/(main_module|trial))|_notebook/cell)\.py"
 _MACHINERY = r"(<frozen importlib.*>|.*/_launcher/(system/stacks|wire/arrival)\.py)"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7

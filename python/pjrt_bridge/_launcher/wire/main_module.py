@@ -8,6 +8,7 @@ import importlib.util
 import os
 import sys
 import types
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from pjrt_bridge._errors import FailedPreconditionError
 WORKER_NAME = "__mp_main__"
 
 _importing = False
+_files: weakref.WeakKeyDictionary[types.ModuleType, str] = weakref.WeakKeyDictionary()
 
 
 class MissingGuardError(FailedPreconditionError):
@@ -27,7 +29,10 @@ class MissingGuardError(FailedPreconditionError):
 def locate() -> dict[str, str]:
     """How a worker finds the module. Empty for a notebook, `-c` or a package's `__main__`."""
     main = sys.modules["__main__"]
-    file = getattr(main, "__file__", None)
+    # Python forgets the file when the script's last line has run, and a pool goes on after that.
+    remembered = None if hasattr(sys, "ps1") else _files.get(main)
+    if file := getattr(main, "__file__", remembered):
+        _files[main] = file
     name = getattr(getattr(main, "__spec__", None), "name", "")
     if not file or not os.path.isfile(file) or name.rpartition(".")[2] == "__main__":
         return {}
