@@ -178,7 +178,7 @@ class TrialQueue:
         plan = self._lender.plan(loan, trial.nprocs, settings)
         spawn.check_is_alone("DevicePool", plan.joins, plan.host_count)
         assignment = spawn.assign(trial.fn, trial.args, plan, settings)
-        assignment.claim = loan.claim
+        assignment.is_claimed = True
         attempts = Attempts(assignment)
         with self._changed:
             self._running.add(attempts)

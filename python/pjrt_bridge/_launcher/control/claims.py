@@ -15,32 +15,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from pjrt_bridge import native
 from pjrt_bridge._launcher.system import proc
 
-# In a worker, the tokens of the claims of the launches that it is part of. A launch from inside one
-# may use what those hold.
-VARIABLE = "PJRT_BRIDGE_CLAIMS"
-
-_NAME = re.compile(r"pjrt-claim/(\d{1,9})/(\w+)/(.+)")
+_NAME = re.compile(r"pjrt-claim/(\d{1,9})/\w+/(.+)")
 _LONGEST_COMMAND = 60
 
 _live: weakref.WeakSet["Claim"] = weakref.WeakSet()
 
 
-def _outer_tokens() -> list[str]:
-    return os.environ.get(VARIABLE, "").split()
-
-
 class Claim:
     def __init__(self) -> None:
         self.devices: list[int] = []
-        self._token = os.urandom(4).hex()
+        self._token = os.urandom(4).hex()  # So that nobody can take its names beforehand.
         self._sockets: list[socket.socket] = []
         _live.add(self)
 
-    def variables(self) -> dict[str, str]:
-        return {VARIABLE: " ".join([*_outer_tokens(), self._token])} if self.devices else {}
-
     def win(self, identity: str) -> bool:
-        return self._bind(f"pjrt-device/{''.join(_outer_tokens()[-1:])}/{identity}")
+        return self._bind(f"pjrt-device/{identity}")
 
     def announce(self, index: int, identity: str) -> None:
         self.devices.append(index)
@@ -73,10 +62,10 @@ class HostDevices:
     def holders(self) -> dict[int, set[int]]:
         """The pids of the callers whose launches hold each."""
         indices = {identity: index for index, identity in enumerate(self.identities)}
-        outer, held = _outer_tokens(), dict[int, set[int]]()
+        held: dict[int, set[int]] = {}
         for name in proc.abstract_sockets() if indices else ():
-            if (claim := _NAME.fullmatch(name)) and claim[3] in indices and claim[2] not in outer:
-                held.setdefault(indices[claim[3]], set()).add(int(claim[1]))
+            if (claim := _NAME.fullmatch(name)) and claim[2] in indices:
+                held.setdefault(indices[claim[2]], set()).add(int(claim[1]))
         return held
 
     def occupants(self) -> dict[int, set[int]]:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from pjrt_bridge import native
 from pjrt_bridge._errors import InvalidArgumentError
-from pjrt_bridge._launcher.control.claims import Claim
 from pjrt_bridge._launcher.control.line import Line
 from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.wire.messages import Job
@@ -37,7 +36,7 @@ class Assignment:
     request: "Request | None" = None
     # Brings the rest up to date, once the plan for the free devices has replaced the provisional.
     amend: Callable[["Assignment"], None] | None = None
-    claim: Claim | None = None  # One that covers its devices already, and is not the launch's.
+    is_claimed: bool = False  # Whether its devices are, as by a pool.
 
     def ordinals(self, local_rank: int) -> list[int]:
         """The planned ranks of one process's replicas."""

@@ -77,15 +77,17 @@ class Setup:
             is_known = not (assignment.numbered_late or self.must_wait)
             known = [rank for each in ranks for rank in each] if is_known else []
             if not self.must_wait:
-                self._follow_plan(assignment.claim or self._claim_as_planned())
+                if not assignment.is_claimed:
+                    self._claim_as_planned()
+                self._follow_plan()
             self.output = (CallOutput if assignment.line else Output)(settings, known)
             undo.pop_all()
 
-    def _claim_as_planned(self) -> claims.Claim:
+    def _claim_as_planned(self) -> None:
         devices = self.assignment.plan.selection.devices
         if warning := self._devices.sharing_warning(devices):
             planning.warn(warning)
-        return self._held.enter_context(contextlib.closing(self._devices.claim(devices)))
+        self._held.callback(self._devices.claim(devices).close)
 
     def wait_for_devices(self, start_by: StartDeadline) -> None:
         """If it `must_wait`, this comes before any order, and replaces the plan."""
@@ -104,11 +106,10 @@ class Setup:
                 say(warning)
         if assignment.amend:
             assignment.amend(assignment)
-        self._follow_plan(claim)
+        self._follow_plan()
 
-    def _follow_plan(self, claim: claims.Claim) -> None:
+    def _follow_plan(self) -> None:
         assignment = self.assignment
-        assignment.variables |= claim.variables()
         variables.apply_changes(self._environment, assignment.plan.import_environment)
         self._named = preloading.named(assignment)
         self._forecast = preloading.forecast(assignment, self._named, self._sys_path)

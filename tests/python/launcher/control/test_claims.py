@@ -128,19 +128,6 @@ def test_a_gpu_that_another_program_computes_on_is_not_free(host, build_fake, mo
     assert pb.native._open_driver() is None
 
 
-def test_a_launch_inside_a_command_may_use_that_commands_devices(host, tmp_path):
-    host.gpus(2)
-    script = write(
-        tmp_path / "job.py",
-        """
-        import pjrt_bridge as pb
-        if __name__ == "__main__":
-            print(pb.spawn(lambda rank: rank, devices="free", timeout=60))
-    """,
-    )
-    assert run(COMMAND, "run", "--devices", "free", "-n", 1, script).stdout == "[0]\n"
-
-
 def test_sharing_is_warned_of_while_enough_are_free(holding):
     holder = holding("-n", 2)
     with pytest.warns(
@@ -162,7 +149,7 @@ def test_a_strangers_names_fail_no_launch(host, monkeypatch):
     monkeypatch.setattr(ports, "_CANDIDATES", range(29100, 29104))
     (identity,) = pb.native._device_identities("cuda", {})
     names = [f"pjrt-bridge-port-{port}" for port in ports._CANDIDATES]
-    names += [f"pjrt-device//{identity}", f"pjrt-claim/1/x/{identity}", "pjrt-claim/\udcff\n/"]
+    names += [f"pjrt-device/{identity}", f"pjrt-claim/1/x/{identity}", "pjrt-claim/\udcff\n/"]
     with contextlib.ExitStack() as stack:
         for name in names:
             with contextlib.suppress(OSError):  # Another run of this test may have the ports'.
