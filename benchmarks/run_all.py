@@ -17,6 +17,7 @@ SUITES = (
     "restarts",
     "exchanges",
     "groups",
+    "sweeps",
 )
 
 

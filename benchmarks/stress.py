@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,12 @@ from pjrt_bridge._launcher.wire import listing
 
 WORKERS = 3
 HANG_SECONDS = 20
-SECONDS = {"fork": 0.12, "kept": 0.12, "group": 0.55}  # About how long a kind of launch takes.
+SECONDS = {
+    "fork": 0.12,
+    "kept": 0.12,
+    "group": 0.55,
+    "pool": 0.3,
+}  # About how long a kind of launch takes.
 SIGNALS = [
     signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2,
     signal.SIGSEGV, signal.SIGABRT,
@@ -90,9 +96,20 @@ def call_a_group() -> None:
         group.submit(work).result()
 
 
+def use_a_pool() -> None:
+    with pb.DevicePool("cpu", WORKERS, grace_period=1) as pool:
+        singles = [pool.submit(time.sleep, 0.03) for _ in range(WORKERS + 1)]
+        futures: list[Future[Any]] = [*singles, pool.spawn(work, nprocs=WORKERS)]
+        errors = [future.exception() for future in futures]
+    for error in filter(None, errors):
+        raise error
+
+
 def launch(kind: str) -> None:
     if kind == "group":
         return call_a_group()
+    if kind == "pool":
+        return use_a_pool()
     pb.spawn(
         work_with_gloo if kind == "gloo" else work,
         nprocs=WORKERS,
@@ -242,6 +259,7 @@ def main() -> int:
     parser.add_argument("--gloo", type=float, default=0.1, help="the share that runs real DDP")
     parser.add_argument("--keep-warm", type=float, default=0.3, help="the share that is kept warm")
     parser.add_argument("--groups", type=float, default=0.2, help="the share that calls a group")
+    parser.add_argument("--pools", type=float, default=0.1, help="the share that uses a pool")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--caller", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -255,9 +273,11 @@ def main() -> int:
             with_gloo = round(options.launches * options.gloo)
             kept = round(options.launches * options.keep_warm)
             groups = round(options.launches * options.groups)
-            plain = range(options.launches - with_gloo - kept - groups)
+            pools = round(options.launches * options.pools)
+            plain = range(options.launches - with_gloo - kept - groups - pools)
             results = [trial.run("fork" if n % 10 else "fresh") for n in plain]
             results += [trial.run("group") for _ in range(groups)]
+            results += [trial.run("pool") for _ in range(pools)]
             trial.end_caller()
             results += [trial.run("kept") for _ in range(kept)]
             processes.send_signal([each.pid for each in _adopted_templates()], signal.SIGTERM)

@@ -1,22 +1,22 @@
-"""One launch for each learning rate, all at once and each on a device of its own."""
+"""Twenty learning rates on four devices, with a progress bar."""
 
-import contextlib
+from concurrent.futures import as_completed
+
+from tqdm import tqdm
 
 import pjrt_bridge as pb
 
 
-def train(rank: int, rate: float) -> float:
+def train(rate: float) -> float:
     weight = 0.0
-    for _ in range(20):
+    for _ in range(3):
         weight -= rate * 2 * (weight - 3)
     return (weight - 3) ** 2
 
 
 if __name__ == "__main__":
-    with contextlib.ExitStack() as stack:  # An error or Ctrl-C stops every launch.
-        launches = {
-            rate: stack.enter_context(pb.start(train, [rate], accelerator="cpu", devices=[index]))
-            for index, rate in enumerate([0.01, 0.3, 1.0])
-        }
-        losses = {rate: launch.results()[0] for rate, launch in launches.items()}
+    with pb.DevicePool("cpu", devices=4) as pool:
+        rates = {pool.submit(train, step / 20): step / 20 for step in range(20)}
+        finished = tqdm(as_completed(rates), total=len(rates))
+        losses = {rates[future]: future.result() for future in finished}
     print("best rate:", min(losses, key=losses.__getitem__))

@@ -38,6 +38,7 @@ def test_examples(command, last_line):
     [
         "resume.py",
         "sweep.py",
+        "with_optuna.py",
         "find_hang.py",
         "jax_export.py",
         "test_shards.py",
