@@ -63,7 +63,7 @@ def is_ahead_of(other: Counts) -> bool:
 
 def is_unfinished() -> bool:
     """Whether a collective is known to be under way."""
-    return bool(_distributed()) and recorder.has_unfinished()
+    return bool(_distributed()) and not all(each.is_finished for each in recorder.current())
 
 
 def release() -> None:

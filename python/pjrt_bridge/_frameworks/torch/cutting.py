@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pjrt_bridge._frameworks.framework import required
-from pjrt_bridge._frameworks.torch import groups
+from pjrt_bridge._frameworks.torch import groups, recorder
 
 cuts = 0  # How many of this process's calls have been cut short.
 _broken: weakref.WeakSet[Any] = weakref.WeakSet()  # Default groups.
@@ -27,12 +27,16 @@ def note_cut() -> None:
 
 
 def count_collectives(c10d: Any) -> dict[str, tuple[int, int]]:
+    latest = {(each.group, each.backend): each.number for each in recorder.current()}
     counts = {}
-    for group, name in [*required(required(c10d, "_world"), "pg_names").items()]:
+    for group, name in groups.live(c10d).items():
         try:
-            begun = required(group, "_get_sequence_number_for_group")()
+            calls = required(group, "_get_sequence_number_for_group")()
         except RuntimeError:  # Its backend does not count.
-            begun = 0
+            calls = 0
+        # That counts sends and receives too, so ranks may differ in it though they are in step.
+        recorded = sum(number for (each, _), number in latest.items() if each == name)
+        begun = recorded if calls and recorder.status() else calls
         counts[f"{name} {c10d.get_process_group_ranks(group)}"] = group.size(), begun
     return counts
 

@@ -34,6 +34,11 @@ def outlive_reducers(ddp_module: Any) -> None:
     ddp._ddp_init_helper = make_reducer_and_hold_group
 
 
+def live(c10d: Any) -> dict[Any, str]:
+    """This process's groups, with their names."""
+    return {**required(required(c10d, "_world"), "pg_names")}
+
+
 def drop_all(torch: Any) -> None:
     """Lets go of the groups that were never destroyed, as tearing torch down would.
 

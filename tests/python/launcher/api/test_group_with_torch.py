@@ -52,7 +52,16 @@ def in_subgroup(rank):
     return rank == 1 or (rank == 0 and reduce(rank, group=subgroup))
 
 
+def send_once(rank):
+    import torch
+
+    return rank == 2 or (torch.distributed.send if rank else torch.distributed.recv)(
+        torch.ones(1), 1 - rank
+    )
+
+
 def test_groups_are_left_alone_if_no_collective_was_cut(group):
+    group.run(send_once)
     with pytest.raises(pb.WorkerError) as caught:
         group.run(lambda rank: reduce(rank) and (1 / 0 if rank == 1 else time.sleep(1000)))
     assert "ensure_process_group" not in str(caught.value)
