@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from pjrt_bridge._cli.table import print_table
-from pjrt_bridge._launcher.system import proc, stacks
+from pjrt_bridge._launcher.system import proc, stack_text, stacks
 from pjrt_bridge._launcher.wire import listing
 
 
@@ -72,5 +72,9 @@ def _print_launch(launch: dict[str, Any], with_stacks: bool) -> None:
     else:
         print("Its workers are starting, or have just ended.")
     if with_stacks and rows:
-        print("", stacks.grouped({worker["rank"]: worker["stack"] for worker in workers}), sep="\n")
+        print(
+            "",
+            stack_text.grouped({worker["rank"]: worker["stack"] for worker in workers}),
+            sep="\n",
+        )
     print()

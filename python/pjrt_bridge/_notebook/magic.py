@@ -7,7 +7,7 @@ from typing import Any
 from pjrt_bridge._errors import InvalidArgumentError
 from pjrt_bridge._launcher.api.group import Group
 from pjrt_bridge._launcher.api.tracebacks import without_our_frames
-from pjrt_bridge._launcher.system.stacks import name_ranks
+from pjrt_bridge._launcher.system.stack_text import name_ranks
 from pjrt_bridge._notebook import cell
 
 _numbers = itertools.count(1)

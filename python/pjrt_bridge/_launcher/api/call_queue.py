@@ -24,7 +24,7 @@ from pjrt_bridge._launcher.control.call_output import CallOutput
 from pjrt_bridge._launcher.control.line import Line
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.writer import say
-from pjrt_bridge._launcher.system import stacks
+from pjrt_bridge._launcher.system import stack_text
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import LastingJob
 
@@ -250,11 +250,11 @@ class CallQueue(Launch[None]):
             return FailedPreconditionError(f"The group has ended. {cause}", "Make a new one.")
         if call.lost:
             why = (
-                f"{stacks.name_ranks(call.lost).capitalize()} did not come back from a call that "
+                f"{stack_text.name_ranks(call.lost).capitalize()} did not come back from a call that "
                 "was cut short, within the grace period."
             )
             self._ending = FailedPreconditionError(why)
-            places = stacks.grouped(self._workers.stacks_by_rank(call.lost))
+            places = stack_text.grouped(self._workers.stacks_by_rank(call.lost))
             self.stop()
             if call.cause in (Cause.CTRL_C, Cause.CANCELLED):
                 say(f"{why} The group has ended.\n{places}", logging.ERROR)

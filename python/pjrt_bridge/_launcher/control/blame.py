@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from pjrt_bridge._errors import DeadlineExceededError, WorkerError
-from pjrt_bridge._launcher.system import processes, stacks
+from pjrt_bridge._launcher.system import processes, stack_text
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import Raised
 from pjrt_bridge._launcher.wire.parcel import Parcel
@@ -188,7 +188,7 @@ def timeout_error(seconds: float | None, workers: Sequence[WorkerRecord]) -> Dea
         sections.append(
             f"Rank {worker.rank} (pid {worker.pid}) {state}\n{_shortened(details)}".rstrip()
         )
-    sections += [stacks.grouped(late, "still running")] if late else []
+    sections += [stack_text.grouped(late, "still running")] if late else []
     return DeadlineExceededError(
         "\n\n".join(sections),
         "Raise the timeout, or look for a rank that is not where the others are waiting for it.",

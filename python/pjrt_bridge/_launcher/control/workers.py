@@ -15,6 +15,7 @@ from pjrt_bridge._launcher.control.signal_relay import relaying_signals
 from pjrt_bridge._launcher.control.supervisor import Supervisor, discard_until_end
 from pjrt_bridge._launcher.system import (
     directory,
+    stack_text,
     stacks,
 )
 from pjrt_bridge._launcher.template.caller import cache
@@ -44,7 +45,7 @@ class Workers:
         return [worker.pid for worker in self.supervisor.workers if worker.pid]
 
     def stacks(self) -> str:
-        return stacks.grouped(self.stacks_by_rank()) or "No worker is running."
+        return stack_text.grouped(self.stacks_by_rank()) or "No worker is running."
 
     def stacks_by_rank(self, ranks: Container[int] | None = None) -> dict[int, str]:
         """Of those that are running, by default all."""

@@ -1,0 +1,56 @@
+"""Stacks as people read them."""
+
+import collections
+import re
+from collections.abc import Collection
+
+# Our files that call the user's code.
+_CALLERS = r".*/(_launcher/(worker/\w+|wire/(main_module|trial))|_notebook/cell)\.py"
+_MACHINERY = r"(<frozen importlib.*>|.*/_launcher/(system/stacks|wire/arrival)\.py)"
+
+
+def readable(dump: bytes) -> str:
+    """One dump, with the main thread first and each stack cut where the user's code begins."""
+    text = dump.decode(errors="replace")
+    heading, *blocks = re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text)
+    threads: dict[str, tuple[str, str]] = {}
+    for block in reversed(blocks):
+        title, _, frames = block.partition("\n")
+        # A worker that answered late has answered both signals.
+        threads.setdefault(title.lower().removeprefix("current "), (title, _users_part(frames)))
+    return heading + "\n".join(f"{title}\n{frames}" for title, frames in threads.values() if frames)
+
+
+def _users_part(frames: str) -> str:
+    """Empty for a thread of ours."""
+    lines = [line for line in frames.splitlines(keepends=True) if line.startswith("  ")]
+    lines = [line for line in lines if not re.match(rf'  File "{_MACHINERY}"', line)]
+    ours = (n for n, line in enumerate(lines) if re.match(rf'  File "{_CALLERS}"', line))
+    end = next(ours, len(lines))
+    if re.search(r"/_launcher/worker/attendant\.py", frames):
+        return ""
+    if end < len(lines) and lines[end].endswith(" in _next_call\n"):
+        return "  Between calls\n"
+    return "".join(lines[:end]) or "  In pjrt-bridge\n"
+
+
+def grouped(stacks_by_rank: dict[int, str], state: str = "") -> str:
+    """Ranks that are in the same place share a section. The smallest group comes first."""
+    places = collections.defaultdict(list)
+    for rank, text in sorted(stacks_by_rank.items()):
+        places[re.sub(r"(?m)^(Current t|T)hread 0x\w+( \[.*\])?", "Thread", text).strip()].append(
+            rank
+        )
+    unknown = "No stack: it is starting, ending or stopped, or is a program and not a script."
+    return "\n\n".join(
+        f"{name_ranks(ranks).capitalize()}{_being(ranks, state)}:\n{place or unknown}"
+        for place, ranks in sorted(places.items(), key=lambda item: len(item[1]))
+    )
+
+
+def name_ranks(ranks: Collection[int]) -> str:
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(map(str, sorted(ranks)))}"
+
+
+def _being(ranks: list[int], state: str) -> str:
+    return state and f" {'were' if len(ranks) > 1 else 'was'} {state}"
