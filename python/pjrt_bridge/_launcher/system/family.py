@@ -51,5 +51,10 @@ def join(family: Family, local_rank: int, tracker_pipe: int) -> None:
     tracker._fd, tracker._pid = tracker_pipe, None
 
 
+def bequeath(name: str, value: object) -> None:
+    """It is pickled for each child that multiprocessing starts as a new interpreter."""
+    multiprocessing.current_process()._config[name] = value  # type: ignore[attr-defined]
+
+
 def use_temporary_directory(directory: os.PathLike[str]) -> None:
-    multiprocessing.current_process()._config["tempdir"] = directory  # type: ignore[attr-defined]
+    bequeath("tempdir", directory)

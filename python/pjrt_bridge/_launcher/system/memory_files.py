@@ -17,12 +17,16 @@ def reopen(descriptor: int, mode: str) -> BinaryIO:
     return open(f"/proc/self/fd/{descriptor}", mode)  # type: ignore[return-value]
 
 
+def is_named(descriptor: int | str, name: str, pid: int | str = "self") -> bool:
+    return os.readlink(f"/proc/{pid}/fd/{descriptor}") == f"/memfd:{name} (deleted)"
+
+
 def of_process(pid: int, name: str) -> list[Path]:
     """Paths to the memory files of that name that a process has open."""
     found = []
     with contextlib.suppress(OSError):
         for entry in os.listdir(f"/proc/{pid}/fd"):
             with contextlib.suppress(OSError):
-                if os.readlink(path := f"/proc/{pid}/fd/{entry}") == f"/memfd:{name} (deleted)":
-                    found.append(Path(path))
+                if is_named(entry, name, pid):
+                    found.append(Path(f"/proc/{pid}/fd/{entry}"))
     return found

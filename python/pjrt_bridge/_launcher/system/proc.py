@@ -5,7 +5,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 
@@ -65,15 +65,21 @@ def is_stopped(pid: int) -> bool:
     return status(pid)[:1] in ([b"T"], [b"t"])
 
 
-def descendants(spared: Iterable[int] = (), of: int | None = None) -> list[int]:
-    """This process's descendants, or another's, without the `spared` children and theirs."""
+def descendants(spared: Collection[int] = ()) -> list[int]:
+    """This process's, without the `spared` children and theirs."""
+    return families([os.getpid()], spared)[os.getpid()]
+
+
+def families(pids: Iterable[int], spared: Collection[int] = ()) -> dict[int, list[int]]:
+    """Each one's descendants."""
     children: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         if (fields := status(name)) and int(name) not in spared:
             children.setdefault(int(fields[1]), []).append(int(name))
-    found = children.pop(of or os.getpid(), [])
-    for pid in found:
-        found += children.pop(pid, [])
+    found = {pid: children.pop(pid, []) for pid in pids}
+    for family in found.values():
+        for pid in family:
+            family += children.pop(pid, [])
     return found
 
 

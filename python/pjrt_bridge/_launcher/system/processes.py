@@ -7,7 +7,7 @@ import select
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NoReturn
 
 from pjrt_bridge import _frameworks
@@ -123,7 +123,7 @@ def _is_helper(pid: int) -> bool:
     return proc.program_name(pid) in _frameworks.HELPERS
 
 
-def end_descendants(spared: Iterable[int] = (), patience: float = 0) -> None:
+def end_descendants(spared: Collection[int] = (), patience: float = 0) -> None:
     """Ends and reaps all but the `spared` children's families. Needs `adopt_orphans()`.
 
     They have `patience` seconds to end by themselves, then get SIGTERM, then SIGKILL. A library's

@@ -6,6 +6,7 @@ from collections.abc import Collection
 
 # Our files that call the user's code.
 _CALLERS = r".*/(_launcher/(worker/\w+|wire/(main_module|trial))|_notebook/cell)\.py"
+_CHILD_BEGINS = r'  File ".*/multiprocessing/process\.py"'
 _MACHINERY = r"(<frozen importlib.*>|.*/_launcher/(system/stacks|wire/arrival)\.py)"
 
 
@@ -27,20 +28,34 @@ def _users_part(frames: str) -> str:
     lines = [line for line in lines if not re.match(rf'  File "{_MACHINERY}"', line)]
     ours = (n for n, line in enumerate(lines) if re.match(rf'  File "{_CALLERS}"', line))
     end = next(ours, len(lines))
-    if re.search(r"/_launcher/worker/attendant\.py", frames):
+    if re.search(
+        r"/_launcher/worker/(attendant|watcher|sampler)\.py.* in _(attend|watch|sample)\n", frames
+    ):
         return ""
     if end < len(lines) and lines[end].endswith(" in _next_call\n"):
         return "  Between calls\n"
     return "".join(lines[:end]) or "  In pjrt-bridge\n"
 
 
+def with_children(own: str, children: list[str]) -> str:
+    """Of a child only its main thread, from where it began. Those in one place come once."""
+    mains = (_anonymous(each).partition("\n\n")[0].partition("\n")[2] for each in children)
+    counts = collections.Counter(filter(None, (re.split(_CHILD_BEGINS, each)[0] for each in mains)))
+    return own + "".join(
+        f"\nIn {count} child process{'es' * (count > 1)}:\n{stack.rstrip()}\n"
+        for stack, count in sorted(counts.items(), key=lambda item: item[::-1])
+    )
+
+
+def _anonymous(text: str) -> str:
+    return re.sub(r"(?m)^(Current t|T)hread 0x\w+( \[.*\])?", "Thread", text).strip()
+
+
 def grouped(stacks_by_rank: dict[int, str], state: str = "") -> str:
     """Ranks that are in the same place share a section. The smallest group comes first."""
     places = collections.defaultdict(list)
     for rank, text in sorted(stacks_by_rank.items()):
-        places[re.sub(r"(?m)^(Current t|T)hread 0x\w+( \[.*\])?", "Thread", text).strip()].append(
-            rank
-        )
+        places[_anonymous(text)].append(rank)
     unknown = "No stack: it is starting, ending or stopped, or is a program and not a script."
     return "\n\n".join(
         f"{name_ranks(ranks).capitalize()}{_being(ranks, state)}:\n{place or unknown}"

@@ -10,10 +10,10 @@ import faulthandler
 import os
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
-from pjrt_bridge._launcher.system import memory_files, processes, stack_text
+from pjrt_bridge._launcher.system import memory_files, proc, processes, stack_text
 
 _FILE_NAME = "pjrt-bridge-stacks"
 # Ignored by default, so it is harmless once Python has removed its handlers at the exit.
@@ -25,23 +25,58 @@ _SECONDS_IN_ALL = 0.7
 # faulthandler's own handler marks no end. It writes the main thread last, down to `python -c`.
 _LAST_FRAME = (b'"<string>", line 1 in <module>\n', b"  ...\n")
 
+# In a worker, what else it does when it is asked.
+when_asked: list[Callable[[], None]] = []
+
 
 def new_file() -> int:
     return memory_files.create(_FILE_NAME)
 
 
 def record_in(file: int) -> None:
-    """In a worker."""
+    """In a worker. Its Python children will each have a file of their own."""
+    faulthandler.enable(file)
+    _answer_in(file)
 
+    def renew_in_fork() -> None:
+        with contextlib.suppress(OSError):
+            if memory_files.is_named(file, _FILE_NAME):  # The program may have closed it.
+                os.dup2(own := new_file(), file, inheritable=False)
+                os.close(own)
+
+    os.register_at_fork(after_in_child=renew_in_fork)
+
+
+class InNewInterpreter:
+    """Unpickling it has that process answer too, if it can import us."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        code = f"try: from {__name__} import answer_here; answer_here()\nexcept Exception: pass"
+        return exec, (code, {})
+
+
+def answer_here() -> None:
+    if not memory_files.of_process(os.getpid(), _FILE_NAME):
+        signal.signal(INSIST, signal.SIG_IGN)
+        _answer_in(new_file())
+
+
+def _answer_in(file: int) -> None:
     def answer(number: int, frame: object) -> None:
         with contextlib.suppress(OSError):
             faulthandler.dump_traceback(file)
             os.write(file, _END)
+            for hook in when_asked:
+                hook()
 
-    faulthandler.enable(file)
     faulthandler.register(INSIST, file)
     signal.signal(_ASK, answer)
     signal.siginterrupt(_ASK, False)
+
+
+def nudge(pids: Iterable[int]) -> None:
+    """Has workers call their hooks, once their main threads run Python."""
+    processes.send_signal([p for p in pids if memory_files.of_process(p, _FILE_NAME)], _ASK)
 
 
 def last_crash(file: int) -> str:
@@ -50,8 +85,17 @@ def last_crash(file: int) -> str:
     return stack_text.readable((heading + rest).partition(_END)[0]) if heading else ""
 
 
-def collect(pids: Iterable[int]) -> dict[int, str]:
-    """Each worker's stacks, within a second. Empty for one that cannot say."""
+def collect(pids: Collection[int]) -> dict[int, str]:
+    """Each worker's stacks and its children's, within a second. Empty for one that cannot say."""
+    children = proc.families(pids)
+    found = _ask([*pids, *(child for each in children.values() for child in each)])
+    return {
+        pid: stack_text.with_children(found[pid], [found[child] for child in children[pid]])
+        for pid in pids
+    }
+
+
+def _ask(pids: Iterable[int]) -> dict[int, str]:
     answers = dict.fromkeys(pids, b"")
     waiting: dict[int, tuple[Path, int]] = {}  # Its file, and where the answer will begin.
     for pid in answers:

@@ -60,6 +60,7 @@ class Worker(Generic[J]):
         streams.write_at_once(self._direct() if len(launch.worker_environments) > 1 else set())
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
+        family.bequeath("pjrt-bridge", stacks.InNewInterpreter())
         self._arrival.begin()
         _frameworks.apply_remedies()
         if not os.environ.get("PYTHONBREAKPOINT"):
