@@ -29,6 +29,8 @@ class WorkerRecord:
     signals_sent: set[int] = field(default_factory=set)  # By the caller, to stop it.
     told_to_stop_first: bool = False  # Whether that came before its exception.
     stack: str = ""
+    peak_bytes: int = 0
+    lacked_memory: bool = False
 
     @property
     def rank(self) -> int:
@@ -167,9 +169,15 @@ def _hint(culprit: WorkerRecord, workers: Sequence[WorkerRecord]) -> str:
             )
         return "It lost a peer. If the job spans hosts, look for the cause on the others."
     if culprit.signal == signal.SIGKILL and not culprit.raised:
+        memory = f"Its memory had reached {culprit.peak_bytes / 1e6:.0f} MB."
+        if culprit.lacked_memory:
+            return (
+                f"{memory} Its control group shows that the out-of-memory killer has acted: raise "
+                "the job's memory limit, or try fewer workers or a smaller batch."
+            )
         return (
-            "SIGKILL often comes from the out-of-memory killer: check `dmesg` and the job's memory "
-            "limit, and try fewer workers or a smaller batch."
+            f"{memory} SIGKILL often comes from the out-of-memory killer: check `dmesg` and the "
+            "job's memory limit, and try fewer workers or a smaller batch."
         )
     if culprit.exit_code == 0:
         return "Return from the function in place of exiting."

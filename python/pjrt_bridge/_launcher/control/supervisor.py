@@ -153,7 +153,9 @@ class Supervisor:
                 self.workers[local_rank].pid = pid
                 self._add_pipes(descriptors, local_rank, 0)
                 self._has_changed |= local_rank == len(self.workers) - 1
-            case messages.Exited(local_rank, exit_code, crash):
+            case messages.Exited(local_rank, exit_code, crash, peak_bytes, lacked_memory):
+                worker = self.workers[local_rank]
+                worker.peak_bytes, worker.lacked_memory = peak_bytes, lacked_memory
                 self._hear_workers(self._reports)  # Whatever it reported came before its end.
                 self._note_exit(local_rank, exit_code, crash)
             case messages.PassedOn(signal.SIGTERM):

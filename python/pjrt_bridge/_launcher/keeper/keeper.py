@@ -77,6 +77,7 @@ class Keeper:
             for descriptor in self._payloads:  # So that a pipe among them ends with its workers.
                 os.close(descriptor)
             self._witness.watch()  # Only now, since an earlier signal may have missed a worker.
+            self._kills = proc.out_of_memory_kills()
             caller = processes.Lifeline(caller_pid)
             while proc.is_alive(caller_pid) and self._serve(caller):
                 pass
@@ -129,11 +130,11 @@ class Keeper:
         # A signal for the whole job can kill a worker before the caller has reported it. If the
         # caller heard of the death first, it would stop the workers that are saving a checkpoint.
         is_heard = True
-        if any(-code in self._unreported for code in ended.values()):
+        if any(-each.code in self._unreported for each in ended.values()):
             self._control.wait(_SECONDS_FOR_REPORT)
             is_heard = self._obey()
-        for local_rank, exit_code in ended.items():
-            self._note_exit(local_rank, exit_code)
+        for local_rank, ending in ended.items():
+            self._note_exit(local_rank, *ending)
         return is_heard
 
     def _obey(self) -> bool:
@@ -178,10 +179,11 @@ class Keeper:
         is_own = not isinstance(self._launch.job, FunctionJob)
         return {pid if is_own and group != pid else -group for pid, group in groups.items()}
 
-    def _note_exit(self, local_rank: int, exit_code: int) -> None:
+    def _note_exit(self, local_rank: int, exit_code: int, peak_bytes: int) -> None:
         self._successes += exit_code == 0
         crash = stacks.last_crash(self._stack_files[local_rank])
-        self._control.send(Exited(local_rank, exit_code, crash))
+        lacked_memory = exit_code == -signal.SIGKILL and proc.out_of_memory_kills() != self._kills
+        self._control.send(Exited(local_rank, exit_code, crash, peak_bytes, lacked_memory))
         native._note_exit(self._launch.directory, local_rank, exit_code)
 
     def _signal(self, pids: list[int], number: int) -> None:

@@ -133,3 +133,19 @@ def title(pid: int) -> list[str]:
     with contextlib.suppress(OSError):
         return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).rstrip("\0").split("\0")
     return []
+
+
+def out_of_memory_kills() -> int | None:
+    """How many the kernel has made in this process's control group. None if that is not shown."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/cgroup").read_text(errors="replace").splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            root, name = ("memory", "memory.oom_control") if controllers else ("", "memory.events")
+            for inner in (path.lstrip("/"), ""):  # A container may have its own at the root.
+                with contextlib.suppress(OSError):
+                    text = Path("/sys/fs/cgroup", root, inner, name).read_text()
+                    if count := re.search(r"(?m)^oom_kill (\d+)", text):
+                        return int(count[1])
+    return None

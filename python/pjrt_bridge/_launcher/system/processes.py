@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher.system import proc, signal_state
@@ -102,12 +102,18 @@ def signal_name(number: int) -> str:
     return f"signal {number}"
 
 
-def reap() -> dict[int, int]:
-    """The exit code, negative for a signal, of every child that has ended."""
+class Exit(NamedTuple):
+    code: int  # Negative for a signal.
+    peak_bytes: int  # Of resident memory.
+
+
+def reap() -> dict[int, Exit]:
+    """By pid, every child that has ended."""
     ended = {}
     with contextlib.suppress(ChildProcessError):
-        while (result := os.waitpid(-1, os.WNOHANG))[0]:
-            ended[result[0]] = os.waitstatus_to_exitcode(result[1])
+        while (result := os.wait4(-1, os.WNOHANG))[0]:
+            pid, status, usage = result
+            ended[pid] = Exit(os.waitstatus_to_exitcode(status), usage.ru_maxrss * 1024)
     return ended
 
 
@@ -175,7 +181,7 @@ class ChildExits:
     def fileno(self) -> int:
         return self._read
 
-    def reap(self) -> dict[int, int]:
+    def reap(self) -> dict[int, Exit]:
         with contextlib.suppress(BlockingIOError):
             os.read(self._read, 65536)
         return reap()

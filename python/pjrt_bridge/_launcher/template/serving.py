@@ -279,7 +279,7 @@ class _Template:
             control.close()
 
     def _clean_up_after_keepers(self) -> None:
-        for pid, exit_code in self._children.reap().items():
+        for pid, (exit_code, _) in self._children.reap().items():
             if (launch := self._running.pop(pid, None)) is None:
                 continue
             if exit_code != 0:  # Its workers died with it, and their descendants are now ours.

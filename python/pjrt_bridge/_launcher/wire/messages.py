@@ -194,6 +194,8 @@ class Exited:
     local_rank: int
     exit_code: int  # Negative for a signal.
     crash: str  # Its stacks, if it crashed.
+    peak_bytes: int
+    lacked_memory: bool  # Whether the out-of-memory killer has acted in its control group.
 
 
 @dataclass(eq=False, repr=False)
