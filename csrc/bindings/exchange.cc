@@ -9,6 +9,8 @@
 namespace pjrt_bridge::python {
 namespace {
 
+constexpr internal::Patience::Seconds kLongWait{0.25};
+
 struct Session {
   std::shared_ptr<internal::Relays> relays = internal::MakeRelays();
 };
@@ -50,6 +52,15 @@ class Attempt : public KeyValueStore {
   bool Block(const std::function<void()>& block) {
     WithoutGil(std::cref(block));
     if (PyErr_CheckSignals() != 0) raised_.emplace();
+    if (!raised_ && !is_long_ && context_.patience.waited() > kLongWait) {
+      is_long_ = true;
+      try {
+        for (py::handle hook : py::module_::import("pjrt_bridge.native").attr("_on_long_wait"))
+          hook();
+      } catch (py::error_already_set& error) {
+        raised_ = error;
+      }
+    }
     return !raised_;
   }
 
@@ -72,6 +83,7 @@ class Attempt : public KeyValueStore {
   py::handle store_;
   internal::CallContext context_;
   std::optional<py::error_already_set> raised_;
+  bool is_long_ = false;
 };
 
 // If the call counts for the other ranks, `values` is filled even if this then raises. A barrier
@@ -118,6 +130,7 @@ void BindExchange(py::module_& module) {
   module.def("_exchange", Exchange, "kind"_a, "source"_a, "value"_a, "timeout"_a, "store"_a,
              "session"_a, "line"_a, "values"_a);
   module.def("_note_result_lost", internal::NoteResultLost);
+  module.attr("_on_long_wait") = py::list();
   module.def("_exchange_waits", ExchangeWaits);
   module.def("_agree_on_prefix", AgreeOnPrefix, "what"_a, "rank"_a, "count"_a, "store"_a,
              "timeout"_a);

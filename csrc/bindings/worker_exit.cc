@@ -5,8 +5,10 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <iostream>
 #include <set>
+#include <thread>
 
 #include "bindings/bind.h"
 
@@ -117,10 +119,27 @@ void FailAtExit(bool fails) {
   failing_process = fails ? getpid() : 0;
 }
 
+// When a C++ exception that nothing catches has `word` in its text, its thread sleeps before the
+// process aborts. The other threads can then still say what they were doing.
+void DelayAbort(const std::string& word, double seconds) {
+  static const auto* const cause = new std::pair(word, std::chrono::duration<double>(seconds));
+  static const std::terminate_handler before = std::set_terminate([] {
+    try {
+      if (std::current_exception()) std::rethrow_exception(std::current_exception());
+    } catch (const std::exception& error) {
+      if (std::strstr(error.what(), cause->first.c_str()))
+        std::this_thread::sleep_for(cause->second);
+    } catch (...) {
+    }
+    before();
+  });
+}
+
 }  // namespace
 
 void BindWorkerExit(py::module_& module) {
   module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers);
+  module.def("_delay_abort", DelayAbort, "word"_a, "seconds"_a);
   module.def("_fail_at_exit", FailAtExit, "fails"_a);
   module.def("_loaded_libraries", LoadedLibraries);
 }

@@ -19,11 +19,11 @@ def restart_count(environment: Mapping[str, str] = os.environ) -> int:
     return int(text) if text.isdecimal() else 0
 
 
-def in_bus_order(accelerator: str, environment: Mapping[str, str]) -> dict[str, str]:
+def in_bus_order(accelerator: str, environment: Mapping[str, str | None]) -> dict[str, str]:
     """For a launch that takes any free GPU. If the host has several models, only the driver could
     say which one an index means in its default order.
     """
-    is_chosen = {"CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"} & environment.keys()
+    is_chosen = environment.get("CUDA_DEVICE_ORDER") or environment.get("CUDA_VISIBLE_DEVICES")
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if accelerator == "cuda" and not is_chosen else {}
 
 

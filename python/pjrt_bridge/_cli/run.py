@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--devices", metavar="D", help="auto, all, free, a count, or indices such as 2,0")
     add("--numa-binding", metavar="M", help="node, socket, exclusive or core-complex")
     add("--timeout", metavar="S", help="end the launch after S seconds, showing every stack")
+    add("--stall-timeout", metavar="S", help="fail once ranks have waited S seconds for others")
     add(
         "--grace-period",
         metavar="S",
@@ -130,6 +131,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
         preload=_preload(arguments.preload),
         max_restarts=arguments.max_restarts or 0,
         numa_binding=arguments.numa_binding,
+        stall_timeout=arguments.stall_timeout,
     )
     given = arguments.keep_warm
     keep_warm = None if given is None else seconds("--keep-warm", given, allow_zero=True)

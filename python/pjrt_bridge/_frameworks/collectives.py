@@ -1,15 +1,16 @@
-"""Libraries' collectives, for ending a call that is in one. Any thread may use these.
+"""Libraries' collectives, for watching them and for ending a call that is in one.
 
-Only torch's can be freed. No library is imported from here.
+Any thread may use these. Only torch's are seen. No library is imported from here.
 """
 
+import contextlib
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from pjrt_bridge._frameworks.framework import optional_remedy
-from pjrt_bridge._frameworks.torch import cutting, recorder
+from pjrt_bridge._frameworks.torch import cutting, groups, recorder
 
 ADVICE = (
     "A collective was cut short, so torch's process groups are broken. Call "
@@ -31,6 +32,36 @@ def _distributed() -> Any:
     c10d = sys.modules.get("torch.distributed.distributed_c10d")
     is_ready = hasattr(sys.modules.get("torch"), "distributed") and hasattr(c10d, "new_group")
     return c10d if c10d and is_ready and c10d.is_initialized() else None
+
+
+Collective = recorder.Collective
+when_group_is_made = groups.when_made
+# In the text of the C++ exception with which a process aborts if its peer sends too much.
+ABORTING_WORD = "gloo"
+
+
+def memberships() -> tuple[int | None, dict[str, list[int]]]:
+    """This process's rank as its library has it, and by name each of its groups' ranks."""
+    with contextlib.suppress(Exception):  # Another thread is making or destroying one.
+        if c10d := _distributed():
+            live = groups.live(c10d).items()
+            return c10d.get_rank(), {
+                name: c10d.get_process_group_ranks(each) for each, name in live
+            }
+    return None, {}
+
+
+def status() -> dict[str, tuple[int, int]]:
+    """See `recorder`, for this and the next."""
+    return recorder.status() if _distributed() else {}
+
+
+def recorded() -> list[Collective]:
+    return recorder.collectives() if _distributed() else []
+
+
+def has_group() -> bool:
+    return bool(_distributed())
 
 
 def counts(error: BaseException | None = None) -> Counts:

@@ -1,6 +1,7 @@
 """`pjrt-bridge ps`, and our processes' titles."""
 
 import json
+import multiprocessing
 import os
 import re
 import time
@@ -64,3 +65,26 @@ def test_it_shows_ranks_devices_and_stacks(host, tmp_path, monkeypatch):
         monkeypatch.undo()
         launch.stop()
     assert own_launches()[0] == []
+
+
+def test_it_selects_one_launch_and_counts_children(tmp_path):
+    def hold():
+        held = b"x" * 200_000_000
+        announce(tmp_path / "child")
+        time.sleep(1000 + len(held) * 0)
+
+    def work(rank):
+        child = multiprocessing.get_context("fork").Process(target=hold, daemon=True)
+        child.start()
+        child.join()
+
+    launches = [pb.start(fn, timeout=120) for fn in (work, lambda rank: time.sleep(1000))]
+    try:
+        children, (pid,) = announced(tmp_path / "child"), launches[0].pids()
+        ((worker,),) = (each["workers"] for each in own_launches(f" {pid}", "--stacks")[0])
+        assert (worker["children"], worker["memory_bytes"] > 200e6) == (children, True)
+        assert re.search(r"In 1 child process:\n.* in hold\n$", worker["stack"])
+        assert "neither the caller nor a worker" in run(COMMAND, "ps", 1, status=1).stderr
+    finally:
+        for launch in launches:
+            launch.stop()

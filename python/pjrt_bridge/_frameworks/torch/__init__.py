@@ -35,6 +35,7 @@ _TORCH = Framework(
     ),
     remedies={
         rendezvous.MODULE: rendezvous.remedy,
+        "torch.distributed.distributed_c10d": groups.announce_default_groups,
         "torch.nn.parallel.distributed": groups.outlive_reducers,
     },
     before_teardown=groups.drop_all,

@@ -2,6 +2,7 @@
 
 import functools
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from pjrt_bridge._frameworks.framework import optional_remedy, required
@@ -10,6 +11,7 @@ _TABLES = ("pg_map", "pg_names", "pg_group_ranks", "pg_backend_config", "tags_to
 
 # By each DDP module, a list of the group that must outlive its reducer.
 ddp_modules: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+when_made: list[Callable[[], None]] = []  # Each is called for a new default group.
 
 
 def outlive_reducers(ddp_module: Any) -> None:
@@ -32,6 +34,19 @@ def outlive_reducers(ddp_module: Any) -> None:
                 weakref.finalize(required(self, name), id, held).atexit = False
 
     ddp._ddp_init_helper = make_reducer_and_hold_group
+
+
+def announce_default_groups(c10d: Any) -> None:
+    """torch has no hook for the making of a group."""
+    update = required(c10d, "_update_default_pg")
+
+    @functools.wraps(update)
+    def update_and_announce(group: object) -> None:
+        update(group)
+        for hook in when_made if group else ():
+            hook()
+
+    c10d._update_default_pg = update_and_announce
 
 
 def live(c10d: Any) -> dict[Any, str]:

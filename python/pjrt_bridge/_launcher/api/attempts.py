@@ -79,12 +79,9 @@ class Attempts:
             self.workers = Workers(self._setup, self.requests, self._deadline())
         for count in range(1, limit + 2):
             self.workers.run(self._has_workers.set)
-            if count > limit or not (culprit := self._cause_to_restart(self.workers.supervisor)):
+            if count > limit or not (cause := self._cause_to_restart(self.workers.supervisor)):
                 return
-            say(
-                f"rank {culprit.rank} {culprit.outcome()}. "
-                f"Starting the workers again ({count} of {limit})."
-            )
+            say(f"{cause}Starting the workers again ({count} of {limit}).")
             self._has_workers.clear()
             self.workers = Workers(self._setup, self.requests, self._deadline(), count)
 
@@ -94,11 +91,16 @@ class Attempts:
     def _is_hurried(self) -> bool:
         return self.requests.want_an_end() or time.monotonic() > self._deadline()
 
-    def _cause_to_restart(self, attempt: Supervisor) -> blame.WorkerRecord | None:
-        if attempt.running or not attempt.failures or attempt.timed_out or self._is_hurried():
+    def _cause_to_restart(self, attempt: Supervisor) -> str | None:
+        if attempt.running or attempt.timed_out or self._is_hurried():
+            return None
+        if attempt.stalled:
+            return f"{attempt.stalls.error().message}\n"
+        if not attempt.failures:
             return None
         culprit = blame.find_culprit([*attempt.failures.values()])
-        return None if culprit.raised and culprit.raised.is_for_caller else culprit
+        is_final = culprit.raised and culprit.raised.is_for_caller
+        return None if is_final else f"rank {culprit.rank} {culprit.outcome()}. "
 
     def _outcome(self, attempt: Supervisor) -> Callable[[], list[Any]]:
         workers = attempt.workers
@@ -109,6 +111,8 @@ class Attempts:
             )
         if attempt.timed_out:
             raise blame.timeout_error(self._settings.timeout, workers)
+        if attempt.stalled:
+            raise attempt.stalls.error()
         if not attempt.failures:
             results = {key: value for each in workers for key, value in each.results.items()}
             return Succeeded(pickling.Results(results).unpack)
@@ -122,7 +126,7 @@ class Attempts:
         culprit = blame.find_culprit([*attempt.failures.values()])
 
         def fail() -> list[Any]:
-            raise blame.failure_error(culprit, workers)
+            raise blame.with_hint(blame.failure_error(culprit, workers), attempt.stalls.hopeless)
 
         return fail
 

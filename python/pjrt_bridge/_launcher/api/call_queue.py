@@ -255,10 +255,11 @@ class CallQueue(Launch[None]):
             )
             self._ending = FailedPreconditionError(why)
             places = stack_text.grouped(self._workers.stacks_by_rank(call.lost))
+            ending = f"{why} The group has ended.\n{places}"
             self.stop()
             if call.cause in (Cause.CTRL_C, Cause.CANCELLED):
-                say(f"{why} The group has ended.\n{places}", logging.ERROR)
-            return _with_hint(self._error_of(call), f"{why} The group has ended.\n{places}")
+                say(ending, logging.ERROR)
+            return blame.with_hint(self._error_of(call), ending)
         try:
             self.results()
             self._ending = make_error(StatusCode.CANCELLED, "Its workers were told to end.")
@@ -282,6 +283,8 @@ class CallQueue(Launch[None]):
         error: BaseException
         if call.cause is Cause.TIMEOUT:
             error = blame.timeout_error(call.timeout, [*records.values()])
+        elif call.cause is Cause.STALL:
+            error = self._workers.supervisor.stalls.error()
         elif failures and not call.cause:
             error = blame.failure_error(blame.find_culprit(failures), [*records.values()])
         else:
@@ -294,10 +297,4 @@ class CallQueue(Launch[None]):
                 )
             if call.are_groups_broken:
                 say(collectives.ADVICE)
-        return _with_hint(error, collectives.ADVICE) if call.are_groups_broken else error
-
-
-def _with_hint(error: BaseException, hint: str) -> BaseException:
-    if isinstance(error, Error):
-        error.hint = f"{error.hint}\n{hint}".strip()
-    return error
+        return blame.with_hint(error, collectives.ADVICE) if call.are_groups_broken else error

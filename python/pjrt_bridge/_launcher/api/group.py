@@ -59,6 +59,7 @@ class Group:
         tag_output: bool = False,
         preload: Preload = None,
         numa_binding: str | None = None,
+        stall_timeout: float | None = None,
     ) -> None:
         spawn.check_call(len, ())
         settings = Settings.checked(
@@ -68,6 +69,7 @@ class Group:
             tag_output=tag_output,
             preload=preload,
             numa_binding=numa_binding,
+            stall_timeout=stall_timeout,
         )
         request = planning.Request(
             "spawn", accelerator, devices, nprocs, devices_per_process, settings

@@ -65,7 +65,7 @@ class Lender:
     def lend(self, nprocs: int) -> Loan | None:
         if self.takes_free:
             claim = self.host.claim_free([self.count_for(nprocs)])
-            return claim and Loan(claim.devices, claim)
+            return Loan(claim.devices, claim) if claim else None
         idle = [index for index in self._devices if index in self._idle]
         chosen = self.host.choose(idle, self.count_for(nprocs))
         self._idle.difference_update(chosen or ())

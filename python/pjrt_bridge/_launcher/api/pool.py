@@ -46,6 +46,7 @@ class DevicePool(concurrent.futures.Executor):
         preload: Preload = None,
         max_restarts: int = 0,
         numa_binding: str | None = None,
+        stall_timeout: float | None = None,
     ) -> None:
         options = {k: v for k, v in locals().items() if k not in ("self", "accelerator", "devices")}
         main_module.refuse_launch_during_import()

@@ -44,6 +44,7 @@ def spawn(
     preload: Preload = None,
     max_restarts: int = 0,
     numa_binding: str | None = None,
+    stall_timeout: float | None = None,
 ) -> list[T]:
     """Calls `fn(ordinal, *args)` once per replica; returns this host's results in ordinal order.
 
@@ -66,10 +67,12 @@ def spawn(
             only: across hosts, restarts are torchrun's.
         numa_binding: "node", "socket", "exclusive" or "core-complex": which of the CPUs near its
             device a worker runs on, as under torchrun.
+        stall_timeout: Seconds that some ranks may wait for others in a collective or an exchange.
+            The attempt then fails, and `max_restarts` applies.
 
     Raises:
         WorkerError: For the failure that came first.
-        DeadlineExceededError: If `timeout` passed.
+        DeadlineExceededError: If `timeout` or `stall_timeout` passed.
     """
     return run_to_end(prepare(**locals()))
 
@@ -91,6 +94,7 @@ def start(
     preload: Preload = None,
     max_restarts: int = 0,
     numa_binding: str | None = None,
+    stall_timeout: float | None = None,
 ) -> Launch[T]:
     """As `spawn`, but returns at once. The launch is supervised whether or not anyone waits.
 

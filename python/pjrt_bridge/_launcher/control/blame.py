@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pjrt_bridge._errors import DeadlineExceededError, WorkerError
+from pjrt_bridge._errors import DeadlineExceededError, Error, WorkerError
 from pjrt_bridge._launcher.system import processes, stack_text
 from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import Raised
@@ -126,6 +126,12 @@ def failure_error(culprit: WorkerRecord, workers: Sequence[WorkerRecord]) -> Bas
         return cause
     error = describe_failure(culprit, workers)
     error.__cause__ = cause
+    return error
+
+
+def with_hint(error: BaseException, hint: str) -> BaseException:
+    if isinstance(error, Error):
+        error.hint = f"{error.hint}\n{hint}".strip()
     return error
 
 

@@ -29,6 +29,7 @@ class Cause(enum.Enum):
 
     CTRL_C = "Ctrl-C"
     TIMEOUT = "its timeout"
+    STALL = "its stall_timeout"
     CANCELLED = "any other reason"
 
     @classmethod
@@ -71,6 +72,7 @@ class Caller:
     ) -> None:
         self._line = line
         self._workers = workers
+        self._stalls = workers.supervisor.stalls
         self._output = output
         self._has_ended = has_ended
         self._last_number = 0
@@ -83,12 +85,15 @@ class Caller:
         deadline = math.inf if call.timeout is None else time.monotonic() + call.timeout
         if self._noted:
             self._restart_exchanges()
+        self._stalls.expired = None
         self._output.begin_call(*call.streams)
         self._send(call)
         while len(call.results) < len(call.ranks):
             if not self._hear(call):
                 if self._workers.supervisor.is_debugging:
                     deadline += SECONDS_BETWEEN_LOOKS
+                if self._stalls.expired:
+                    call.cause = call.cause or Cause.STALL
                 if call.cause or self._has_ended():
                     return False
                 self._note_absent(call)

@@ -41,13 +41,14 @@ class Requests:
 
     def ask_to_stop(self, manner: Stop) -> None:
         self.stops.add(manner)
-        self._ring()
+        self.ring()
 
     def ask_to_signal(self, number: int, local_rank: int) -> None:
         self.signals.append(SendSignal(number, [local_rank]))
-        self._ring()
+        self.ring()
 
-    def _ring(self) -> None:
+    def ring(self) -> None:
+        """Wakes the supervising thread."""
         with self._lock:
             if self._bell:
                 self._bell.ring()

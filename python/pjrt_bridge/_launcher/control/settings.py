@@ -26,6 +26,7 @@ class Settings:
     preload: tuple[str, ...] | bool | None = None
     max_restarts: int = 0
     numa_binding: str | None = None  # The core checks it.
+    stall_timeout: float | None = None
     keep_warm: float | None = None  # Seconds. With None, PJRT_BRIDGE_KEEP_WARM decides.
     # Given a local rank and 1 or 2, whether that stream reaches the caller's. By default all do.
     shows: Callable[[int, int], bool] | None = None
@@ -43,6 +44,7 @@ class Settings:
         preload: Preload = None,
         max_restarts: int | str = 0,
         numa_binding: str | None = None,
+        stall_timeout: float | str | None = None,
     ) -> "Settings":
         return cls(
             None if timeout is None else seconds("timeout", timeout, allow_zero=False),
@@ -53,6 +55,7 @@ class Settings:
             _modules(preload),
             whole_number("max_restarts", max_restarts),
             numa_binding,
+            None if stall_timeout is None else seconds("stall_timeout", stall_timeout, False),
         )
 
     def changed(self) -> list[str]:

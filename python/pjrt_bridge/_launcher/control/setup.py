@@ -139,6 +139,7 @@ class Setup:
                 self.output.piped,
                 self.output.is_by_rank,
                 grace_period=assignment.settings.grace_period,
+                stall_timeout=assignment.settings.stall_timeout,
                 signals=self._signals,
             )
 

@@ -12,6 +12,7 @@ SECONDS_FOR_CAUSE = 1.0
 
 class State(enum.Enum):
     RUNNING = "all is well, until the timeout"
+    TIMED_OUT = "the workers will be stopped, once it is known where they are"
     DOOMED = "the workers will be stopped, once a cause or a checkpoint has had its time"
     INTERRUPTED = "they have had Ctrl-C, and are in its grace period"
     STOPPING = "they have had SIGTERM, and are in their grace period"
@@ -21,7 +22,7 @@ class State(enum.Enum):
 
 class Action(enum.Enum):
     INTERRUPT = "send SIGINT"
-    TIME_OUT = "note where each worker is, then terminate"
+    TIME_OUT = "note where each worker is, and say when that is done"
     TERMINATE = "send SIGTERM"
     KILL = "send SIGKILL"
 
@@ -45,7 +46,7 @@ class StopPolicy:
 
     def interrupt_requested(self, now: float) -> None:
         """By Ctrl-C. Workers that have had SIGTERM from us are left to their grace period."""
-        if self.state in (State.RUNNING, State.DOOMED, State.PREEMPTED):
+        if self.state in (State.RUNNING, State.TIMED_OUT, State.DOOMED, State.PREEMPTED):
             self.state, self._leave_state_at = State.INTERRUPTED, now
             self._is_interrupt_due, self.checkpoint_ends = True, -math.inf
 
@@ -59,6 +60,10 @@ class StopPolicy:
     def kill_requested(self, now: float) -> None:
         self.checkpoint_ends = -math.inf
         self.state, self._leave_state_at = State.STOPPING, now
+
+    def stacks_noted(self, now: float) -> None:
+        if self.state is State.TIMED_OUT:
+            self.state, self._leave_state_at, self.checkpoint_ends = State.DOOMED, now, -math.inf
 
     def sigterm_passed_on(self) -> None:
         if self.state is not State.KILLED:
@@ -93,10 +98,12 @@ class StopPolicy:
         if self._is_interrupt_due:
             self._is_interrupt_due, self._leave_state_at = False, now + self._grace_period
             return Action.INTERRUPT
-        action = Action.TIME_OUT if self.state is State.RUNNING else Action.TERMINATE
+        if self.state is State.RUNNING:
+            self.state = State.TIMED_OUT
+            return Action.TIME_OUT
         self.state, self._leave_state_at = State.STOPPING, now + self._grace_period
         self.checkpoint_ends = -math.inf
-        return action
+        return Action.TERMINATE
 
     def _doom(self, stop_at: float) -> None:
         if self.state in (State.RUNNING, State.DOOMED):

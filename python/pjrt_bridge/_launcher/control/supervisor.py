@@ -15,8 +15,9 @@ from pjrt_bridge._errors import Error
 from pjrt_bridge._launcher.control.blame import WorkerRecord
 from pjrt_bridge._launcher.control.requests import Requests, Stop
 from pjrt_bridge._launcher.control.setup import Setup
+from pjrt_bridge._launcher.control.stalls import Stalls
 from pjrt_bridge._launcher.control.stop_policy import Action, State, StopPolicy
-from pjrt_bridge._launcher.control.writer import say
+from pjrt_bridge._launcher.control.writer import in_background, say
 from pjrt_bridge._launcher.system import stacks
 from pjrt_bridge._launcher.wire import messages
 from pjrt_bridge._launcher.wire.channel import Channel
@@ -53,6 +54,9 @@ class Supervisor:
             )
             for local_rank in range(selection.process_count)
         ]
+        self.stalls = Stalls(assignment, self.workers, self._is_paused, requests.ring)
+        self.stalled = False  # Whether that is what ended it.
+        self._has_stacks = False
         self.policy = StopPolicy(deadline, assignment.settings.grace_period)
         self.running = set(range(len(self.workers)))
         self.failures: dict[int, WorkerRecord] = {}  # In the order that they became known.
@@ -67,6 +71,9 @@ class Supervisor:
         try:
             while self.running and control in self._channels:
                 self._heed_requests()
+                if self._has_stacks:
+                    self._has_stacks = False
+                    self.policy.stacks_noted(time.monotonic())
                 if action := self.policy.take_action(time.monotonic()):
                     self._perform(action)
                 if self._assignment.line and self.policy.state is not State.RUNNING:
@@ -79,6 +86,9 @@ class Supervisor:
     def is_debugging(self) -> bool:
         return bool(self._debuggers)
 
+    def _is_paused(self) -> bool:
+        return self.is_debugging or self.policy.state is not State.RUNNING
+
     def _heed_requests(self) -> None:
         requests, now = self._requests, time.monotonic()
         requests.want_an_end()
@@ -90,6 +100,10 @@ class Supervisor:
             self.policy.interrupt_requested(now)
         elif requests.stops:
             self.policy.stop_requested(now)
+        # A stall of lasting workers ends only their call.
+        if self.stalls.expired and not self._assignment.line and self.policy.state is State.RUNNING:
+            self.stalled = True
+            self.policy.worker_failed(now, is_symptom=False)
         while requests.signals:
             self._control.send(requests.signals.pop(0))
 
@@ -102,9 +116,8 @@ class Supervisor:
             return
         if action is Action.TIME_OUT:
             self.timed_out = True
-            found = stacks.collect([self.workers[n].pid for n in self.running])
-            for worker in self.workers:
-                worker.stack = found.get(worker.pid, worker.stack)
+            in_background(self._collect_stacks)
+            return
         if late := [
             n for n in self._not_leaving() if signal.SIGINT in self.workers[n].signals_sent
         ]:
@@ -113,6 +126,15 @@ class Supervisor:
                 f"{self._assignment.settings.grace_period:g} s after Ctrl-C, and gets SIGTERM."
             )
         self._send(signal.SIGTERM, self._not_leaving())
+
+    def _collect_stacks(self) -> None:
+        try:
+            found = stacks.collect([each.pid for each in self.workers if each.is_running])
+            for worker in self.workers:
+                worker.stack = found.get(worker.pid) or worker.stack
+        finally:
+            self._has_stacks = True
+            self._requests.ring()
 
     def _not_leaving(self) -> set[int]:
         """One that has raised is leaving already, through its exit handlers."""
@@ -189,6 +211,8 @@ class Supervisor:
                 case messages.Listening(local_rank) if self._assignment.line:
                     ranks = self.workers[local_rank].ordinals
                     self._assignment.line.connect(ranks, descriptors, len(self.workers))
+                case messages.Waiting():
+                    self.stalls.follow()
                 case messages.Numbered(local_rank, replica, ordinal):
                     self.workers[local_rank].ordinals[replica] = ordinal
                     self.workers[local_rank].unnumbered.discard(replica)

@@ -113,6 +113,7 @@ class Workers:
             command=self._setup.argv,
             started=self._setup.started,
             restart_count=self._restart_count,
+            directory=str(self.directory),
             workers=[vars(rank) for rank, worker in ranks if worker.is_running],
         )
         if all(worker.pid for worker in workers):

@@ -1,5 +1,6 @@
 """Writing that may block, kept off the thread that supervises a launch."""
 
+import functools
 import io
 import logging
 import os
@@ -16,15 +17,19 @@ _SECONDS_TO_SAY = 0.2
 
 def say(message: str, level: int = logging.WARNING) -> None:
     """Logs a line. If standard error is a pipe that nobody reads, the line waits, but we do not."""
-    logger = logging.getLogger("pjrt_bridge")
-    thread = threading.Thread(target=logger.log, args=(level, "pjrt-bridge: %s", message))
-    thread.daemon = True
+    log = functools.partial(logging.getLogger("pjrt_bridge").log, level, "pjrt-bridge: %s", message)
+    in_background(log, _SECONDS_TO_SAY)
+
+
+def in_background(work: Callable[[], None], seconds: float = 0) -> None:
+    """Waits for it at most so long, unless there can be no thread."""
+    thread = threading.Thread(target=work, daemon=True)
     try:
         thread.start()
     except RuntimeError:  # Python is exiting, or the host has no room for a thread.
-        thread.run()
+        work()
     else:
-        thread.join(_SECONDS_TO_SAY)
+        thread.join(seconds)
 
 
 class Writer:

@@ -65,6 +65,11 @@ def is_stopped(pid: int) -> bool:
     return status(pid)[:1] in ([b"T"], [b"t"])
 
 
+def is_traced(pid: int) -> bool:
+    """Whether a debugger such as gdb has stopped it."""
+    return status(pid)[:1] == [b"t"]
+
+
 def descendants(spared: Collection[int] = ()) -> list[int]:
     """This process's, without the `spared` children and theirs."""
     return families([os.getpid()], spared)[os.getpid()]

@@ -26,6 +26,7 @@ def _users_part(frames: str) -> str:
     """Empty for a thread of ours."""
     lines = [line for line in frames.splitlines(keepends=True) if line.startswith("  ")]
     lines = [line for line in lines if not re.match(rf'  File "{_MACHINERY}"', line)]
+    lines = [line for line in lines if not re.search(r'/threading\.py".* in _bootstrap', line)]
     ours = (n for n, line in enumerate(lines) if re.match(rf'  File "{_CALLERS}"', line))
     end = next(ours, len(lines))
     if re.search(

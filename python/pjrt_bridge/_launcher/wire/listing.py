@@ -1,4 +1,4 @@
-"""What callers and templates say of themselves, each in a memory file.
+"""What callers, templates and workers say of themselves, each in a memory file.
 
 It is read through /proc, so only the same user can, it cannot outlive its process, and the reader
 never waits for that process.
@@ -9,11 +9,11 @@ import dataclasses
 import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from pjrt_bridge._launcher.system import memory_files, proc
 
-LAUNCH, TEMPLATE = "pjrt-bridge-launch", "pjrt-bridge-template"
+LAUNCH, TEMPLATE, PROGRESS = "pjrt-bridge-launch", "pjrt-bridge-template", "pjrt-bridge-progress"
 
 
 @dataclasses.dataclass
@@ -61,4 +61,38 @@ def templates(pids: Iterable[int] | None = None) -> dict[int, TemplateState]:
     return {
         each["pid"]: TemplateState(each["address"], each["is_busy"], each["packages"])
         for each in _descriptions(TEMPLATE, proc.own_processes() if pids is None else pids)
+    }
+
+
+class Wait(NamedTuple):
+    """A replica's, in a collective or an exchange."""
+
+    rank: int
+    scope: str  # With `number`, the same on every rank that is in the same one.
+    number: int
+    title: str  # Those two, for people.
+    operation: str
+    values: str  # Empty unless the ranks must agree on it.
+    members: list[int] | None  # As its library numbers them. None is every replica.
+    absent: list[int] | None  # None if only the others' progress can tell.
+    seconds: float
+    line: str
+
+
+@dataclasses.dataclass
+class Progress:
+    """What a worker's watcher saw last."""
+
+    beat: int  # It changes for as long as the watcher runs.
+    library_rank: int | None
+    counts: dict[str, int]  # By scope, the last collective that it has begun, where that is known.
+    waits: list[Wait]
+
+
+def progress(pids: Iterable[int]) -> dict[int, Progress]:
+    return {
+        each["pid"]: Progress(
+            each["beat"], each["library_rank"], each["counts"], [Wait(*w) for w in each["waits"]]
+        )
+        for each in _descriptions(PROGRESS, pids)
     }

@@ -143,6 +143,7 @@ class LaunchOrder:
     piped: tuple[int, ...]  # Which of descriptors 1 and 2 are pipes to the caller.
     pipes_by_replica: bool  # Whether each replica of a process has pipes of its own.
     grace_period: float
+    stall_timeout: float | None
     signals: SignalState
 
 
@@ -266,3 +267,8 @@ class Listening:
     """From a lasting worker. Comes with a channel to its attendant, then one to each replica."""
 
     local_rank: int
+
+
+@dataclass(eq=False, repr=False)
+class Waiting:
+    """A worker has begun a long wait for others. Its `listing.Progress` says more."""

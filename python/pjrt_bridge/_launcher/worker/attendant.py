@@ -106,10 +106,9 @@ class Attendant:
             raise KeyboardInterrupt
 
     def start(self) -> None:
-        threading.Thread(target=self._attend, name="pjrt-bridge attendant", daemon=True).start()
+        threads.start_unlisted(self._attend)
 
     def _attend(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         while isinstance(cut := self._channel.receive()[0], Cut):
             with contextlib.ExitStack() as undo:
                 self._end_call(cut, undo)

@@ -13,7 +13,8 @@ from pjrt_bridge._launcher.wire import messages
 from pjrt_bridge._launcher.wire.arrival import Arrival
 from pjrt_bridge._launcher.wire.channel import Channel
 from pjrt_bridge._launcher.wire.steps import Bequest
-from pjrt_bridge._launcher.worker import failure, leaving, streams
+from pjrt_bridge._launcher.worker import failure, leaving, sampler, streams
+from pjrt_bridge._launcher.worker.watcher import Watcher
 
 J = TypeVar("J", bound=messages.FunctionJob | messages.ScriptJob)
 
@@ -61,6 +62,10 @@ class Worker(Generic[J]):
         # A killed worker cannot remove multiprocessing's sockets, but the keeper can.
         family.use_temporary_directory(directory.Lasting(launch.directory))
         family.bequeath("pjrt-bridge", stacks.InNewInterpreter())
+        self._watcher = Watcher(
+            launch.stall_timeout, lambda: self._reports.send(messages.Waiting())
+        )
+        stacks.when_asked.append(lambda: sampler.heed_requests(launch.directory, self._pid))
         self._arrival.begin()
         _frameworks.apply_remedies()
         if not os.environ.get("PYTHONBREAKPOINT"):

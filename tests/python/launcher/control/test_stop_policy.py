@@ -32,7 +32,8 @@ CTRL_C = "interrupt_requested"
 @pytest.mark.parametrize(
     ("events", "expected"),
     [
-        ([], [(100, TIME_OUT), (105, KILL)]),
+        ([(101, "stacks_noted")], [(100, TIME_OUT), (101, TERMINATE), (106, KILL)]),
+        ([(101, "kill_requested")], [(100, TIME_OUT), (101, KILL)]),
         ([(10, *FAILURE), (12, *FAILURE)], [(10, TERMINATE), (15, KILL)]),
         ([(10, *SYMPTOM)], [(15, TERMINATE), (20, KILL)]),
         ([(10, *SYMPTOM), (11, *FAILURE)], [(11, TERMINATE), (16, KILL)]),
@@ -50,7 +51,7 @@ CTRL_C = "interrupt_requested"
         ([(10, CTRL_C), (11, "kill_requested")], [(10, INTERRUPT), (11, KILL)]),
         ([(10, *FAILURE), (11, CTRL_C)], [(10, TERMINATE), (15, KILL)]),
         ([(10, SIGUSR1), (11, CTRL_C)], [(11, INTERRUPT), (16, TERMINATE), (21, KILL)]),
-        ([(10, "set_paused", True), (510, "set_paused", False)], [(600, TIME_OUT), (605, KILL)]),
+        ([(10, "set_paused", True), (510, "set_paused", False)], [(600, TIME_OUT)]),
     ],
 )
 def test_what_is_done_and_when(events, expected):
