@@ -18,6 +18,7 @@ SUITES = (
     "exchanges",
     "groups",
     "sweeps",
+    "watching",
 )
 
 

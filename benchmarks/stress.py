@@ -1,6 +1,7 @@
 """Makes many launches, and sends each a random signal, to a random process, at a random moment.
 
-Exits with status 1 if a launch hangs, leaves a process or a file, or blames the wrong rank.
+Exits with status 1 if a launch hangs, leaves a process or a file, blames the wrong rank, or is
+said to stall.
 Only processes that this script started are signalled.
 """
 
@@ -8,9 +9,12 @@ import argparse
 import collections
 import contextlib
 import datetime
+import io
 import json
+import logging
 import os
 import random
+import re
 import select
 import signal
 import socket
@@ -30,6 +34,7 @@ from pjrt_bridge._launcher.wire import listing
 
 WORKERS = 3
 HANG_SECONDS = 20
+STALL_SECONDS = 2  # No launch here stalls, so its error, or any verdict, is a fault.
 SECONDS = {
     "fork": 0.12,
     "kept": 0.12,
@@ -86,7 +91,7 @@ def make_a_mistake(rank: int) -> None:
 
 
 def call_a_group() -> None:
-    with pb.Group(WORKERS, accelerator="cpu", grace_period=1) as group:
+    with pb.Group(WORKERS, accelerator="cpu", grace_period=1, stall_timeout=STALL_SECONDS) as group:
         group.run(work)
         try:
             group.run(make_a_mistake)
@@ -115,6 +120,7 @@ def launch(kind: str) -> None:
         nprocs=WORKERS,
         accelerator="cpu",
         grace_period=1,
+        stall_timeout=STALL_SECONDS,
         preload="torch" if kind == "gloo" else kind != "fresh",
         env={"PJRT_BRIDGE_KEEP_WARM": "60" if kind == "kept" else None},
     )
@@ -131,6 +137,8 @@ def serve_as_caller() -> None:
             raise KeyboardInterrupt
 
     signal.signal(signal.SIGINT, interrupt)
+    logged = io.StringIO()
+    logging.basicConfig(stream=logged)
     for kind in map(str.strip, sys.stdin):
         outcome: dict[str, object] = {"end": "returned"}
         try:
@@ -145,6 +153,8 @@ def serve_as_caller() -> None:
                 "pid": getattr(error, "pid", 0),
                 "text": repr(error),
             }
+        if re.search("waited|disagree", logged.getvalue()):
+            outcome = {"end": "verdict", "text": logged.getvalue()}
         print(json.dumps(outcome), flush=True)
 
 

@@ -1,25 +1,21 @@
-"""A job in which one rank never arrives, and how to see which."""
+"""A job whose rank 2 never gets its batch."""
 
-import multiprocessing
 import time
-from multiprocessing.synchronize import Barrier
 
-import pjrt_bridge as pb
-
-
-def load_batch(rank: int) -> None:
-    time.sleep(3600 if rank == 2 else 0)
+import torch
+import torch.distributed as dist
 
 
-def train(rank: int, barrier: Barrier) -> None:
-    load_batch(rank)
-    barrier.wait()
+class Pictures(torch.utils.data.Dataset[int]):
+    def __len__(self) -> int:
+        return 4
+
+    def __getitem__(self, index: int) -> int:
+        time.sleep(3600 if index == 2 else 0)  # As on a file system that has gone away.
+        return index
 
 
 if __name__ == "__main__":
-    barrier = multiprocessing.get_context("spawn").Barrier(4)
-    launch = pb.start(train, [barrier], 4, accelerator="cpu")
-    launch.pids()  # Waits until the workers have started.
-    if not launch.wait(timeout=3):
-        print(launch.stacks())
-        launch.stop()
+    dist.init_process_group("gloo")
+    for batch in torch.utils.data.DataLoader(Pictures(), sampler=[dist.get_rank()], num_workers=1):
+        dist.all_reduce(batch)

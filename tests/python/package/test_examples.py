@@ -33,6 +33,16 @@ def test_examples(command, last_line):
     assert run(*command, cwd=EXAMPLES).stdout.splitlines()[-1] == last_line
 
 
+@pytest.mark.slow
+def test_the_hang_is_explained_as_the_recipe_shows():
+    command = COMMAND, "run", "-n", 4, "--stall-timeout", 5, "find_hang.py"
+    said = re.sub(r"\d+ s\b", "5 s", run(*command, cwd=EXAMPLES, status=124).stderr)
+    recipe = (ROOT / "docs/recipes.md").read_text()
+    shown = recipe.partition("--stall-timeout 5 find_hang.py\n")[2].partition("```")[0]
+    assert {*shown.splitlines()} <= {*said.replace(f"{EXAMPLES}/", "").splitlines()}
+    assert "__getitem__" in shown
+
+
 @pytest.mark.parametrize(
     "name",
     [
