@@ -1,9 +1,9 @@
 """Noticing what the caller has changed since its lasting workers started."""
 
 import contextlib
-import operator
 import os
 import sys
+import threading
 import types
 from typing import Any
 
@@ -13,8 +13,6 @@ from pjrt_bridge._launcher.control.setup import absolute_sys_path
 from pjrt_bridge._launcher.system import imports
 from pjrt_bridge._launcher.wire.calls import Surroundings
 
-_spec_of = operator.attrgetter("__spec__")
-
 
 class Changes:
     """`now` gives the same object until something changes, and is quick while nothing does."""
@@ -23,18 +21,21 @@ class Changes:
         self._output = output
         self._seen: tuple[Any, ...] = ()
         self._examined: set[str] = set()
-        self._own: list[types.ModuleType] = []  # The modules of the user's own files.
-        self._specs: list[object] = []  # Theirs, which a reload replaces.
-        self._edits: list[int] = []  # When each one's file was last written.
+        # By each of the user's own modules: its spec, which a reload replaces, and its file's age.
+        self._specs: dict[str, object] = {}
+        self._edits: dict[str, int] = {}
         self._reloads: dict[str, int] = {}
+        self._lock = threading.RLock()
         self._latest = self._update()
 
     def now(self) -> Surroundings:
-        is_same = self._seen == self._glance() and not any(
-            map(operator.is_not, map(_spec_of, self._own), self._specs)
-        )
+        is_same = self._seen == self._glance()
+        for name, spec in self._specs.items():
+            is_same &= getattr(sys.modules.get(name), "__spec__", spec) is spec
         if not is_same or _has_autoreload():
-            self._latest = latest if (latest := self._update()) != self._latest else self._latest
+            with self._lock:
+                if (latest := self._update()) != self._latest:
+                    self._latest = latest
         return self._latest
 
     @staticmethod
@@ -45,23 +46,30 @@ class Changes:
     def _update(self) -> Surroundings:
         seen, path = self._glance(), absolute_sys_path()
         search_path = imports.SearchPath(path)
-        for name in {*sys.modules} - self._examined:
-            module = sys.modules.get(name)
-            namespace = vars(module) if type(module) is types.ModuleType else {}
-            file = str(namespace.get("__file__"))
-            is_named = getattr(namespace.get("__spec__"), "name", None) == name
-            if module and is_named and file.endswith(".py") and not search_path.is_installed(file):
-                self._own.append(module)
-                self._specs.append(module.__spec__)
-                self._edits.append(_written_at(module))
+        # In the order of the latest reloads, since each moves its module to the end.
+        for name, module in [*sys.modules.items()]:
+            if name in self._specs:
+                self._note_reload(name, module)
+            elif name not in self._examined and _is_own(name, module, search_path):
+                self._specs = {**self._specs, name: module.__spec__}  # Another thread may read it.
+                self._edits[name] = _written_at(module)
             self._examined.add(name)
-        for index, module in enumerate(self._own):
-            edit = _written_at(module) if _has_autoreload() else self._edits[index]
-            if module.__spec__ is not self._specs[index] or edit != self._edits[index]:
-                self._specs[index], self._edits[index] = module.__spec__, edit
-                self._reloads[module.__name__] = self._reloads.get(module.__name__, 0) + 1
         self._seen = seen
         return Surroundings(path, self._output.direct(), {**self._reloads}, seen[-1])
+
+    def _note_reload(self, name: str, module: types.ModuleType) -> None:
+        spec = getattr(module, "__spec__", self._specs[name])
+        edit = _written_at(module) if _has_autoreload() else self._edits[name]
+        if spec is not self._specs[name] or edit != self._edits[name]:
+            self._specs[name], self._edits[name] = spec, edit
+            self._reloads[name] = self._reloads.pop(name, 0) + 1
+
+
+def _is_own(name: str, module: object, path: imports.SearchPath) -> bool:
+    namespace = vars(module) if type(module) is types.ModuleType else {}
+    file = str(namespace.get("__file__"))
+    is_named = getattr(namespace.get("__spec__"), "name", None) == name
+    return is_named and file.endswith(".py") and not path.is_installed(file)
 
 
 def _has_autoreload() -> bool:
@@ -71,5 +79,5 @@ def _has_autoreload() -> bool:
 
 def _written_at(module: types.ModuleType) -> int:
     with contextlib.suppress(OSError):
-        return os.stat(module.__file__ or "").st_mtime_ns
+        return os.stat(getattr(module, "__file__", None) or "").st_mtime_ns
     return 0

@@ -29,7 +29,7 @@ class Surroundings:
 
     sys_path: list[str]
     direct: tuple[int, ...]  # Which of descriptors 1 and 2 are the caller's own, and not pipes.
-    reloads: dict[str, int]  # How often it has reloaded each of its own modules.
+    reloads: dict[str, int]  # How often it has reloaded each of its own modules, the latest last.
     settings: object  # From `_frameworks.call_settings`.
 
 

@@ -35,9 +35,9 @@ class Follower:
             importlib.invalidate_caches()
             for name, count in caller.reloads.items():
                 if self._reloads.get(name) != count:
-                    self._reloads[name] = count
                     if name in sys.modules:
                         importlib.reload(sys.modules[name])
+                    self._reloads[name] = count
 
     def apply_settings(self, settings: object) -> None:
         """After the call has been unpickled, which may import libraries that warn."""

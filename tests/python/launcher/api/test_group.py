@@ -253,7 +253,19 @@ def test_workers_follow_the_path_and_reloads(group, tmp_path, monkeypatch):
     assert group.run(module.work) == [1, 1]
     importlib.reload(module)
     assert group.run(module.work) == [222, 222]
+    write(tmp_path / "edited_helper.py", "VALUE = 3")
+    write(
+        tmp_path / "edited_module.py",
+        "from edited_helper import VALUE\ndef work(rank): return VALUE",
+    )
     del sys.modules["edited_module"]
+    module = importlib.import_module("edited_module")
+    assert group.run(module.work) == [3, 3]
+    write(tmp_path / "edited_helper.py", "VALUE = 44")
+    for name in ("edited_helper", "edited_module"):
+        importlib.reload(sys.modules[name])
+    assert group.run(module.work) == [44, 44]
+    del sys.modules["edited_module"], sys.modules["edited_helper"]
 
 
 def test_each_call_has_its_own_tests_warning_filters(group):
