@@ -4,6 +4,7 @@ A call that finds no other waiting is made by its own thread, since handing it o
 longer than a small call does. All else is done by the queue's thread, where no Ctrl-C can land.
 """
 
+import atexit
 import collections
 import concurrent.futures
 import contextlib
@@ -17,7 +18,7 @@ from typing import Any, cast
 from pjrt_bridge._errors import Error, FailedPreconditionError, StatusCode, make_error
 from pjrt_bridge._frameworks import collectives
 from pjrt_bridge._launcher.api.attempts import Attempts
-from pjrt_bridge._launcher.api.launch import Launch
+from pjrt_bridge._launcher.api.launch import Launch, fail_program
 from pjrt_bridge._launcher.control import blame
 from pjrt_bridge._launcher.control.call import Call, Caller, Cause
 from pjrt_bridge._launcher.control.call_output import CallOutput
@@ -32,7 +33,7 @@ _LONGEST_WAIT = 0.1  # The main thread runs signal handlers only between waits.
 
 
 class QueuedCall(Call):
-    is_handed_over = False
+    owner: threading.Lock  # Held while the thread that asked may still make it, or take it back.
     is_done = False
     error: BaseException | None = None
     future: "CallFuture | None" = None
@@ -46,11 +47,31 @@ class CallFuture(concurrent.futures.Future[list[Any]]):
         """Ctrl-C here ends the call."""
         __tracebackhide__ = True
         try:
-            return super().result(timeout)
+            self.exception(timeout)
         except KeyboardInterrupt:
             if call := self.call:
                 call.cause = call.cause or Cause.CTRL_C
             raise
+        return super().result()
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        error = super().exception(timeout)
+        _unheard.pop(self, None)
+        return error
+
+
+# Futures whose failure nobody has collected. The first few are enough to fail the program.
+_unheard: dict[CallFuture, BaseException] = {}
+_MOST_UNHEARD = 100
+
+
+@atexit.register
+def _report_unheard() -> None:
+    for future, error in [*_unheard.items()][:1]:
+        fail_program(future, error)
+
+
+os.register_at_fork(after_in_child=_unheard.clear)
 
 
 class CallQueue(Launch[None]):
@@ -92,19 +113,18 @@ class CallQueue(Launch[None]):
             raise
 
     def run(self, call: QueuedCall) -> list[Any]:
-        pending = self._pending
-        self._check_open()
+        call.owner = threading.Lock()
         try:
-            pending.append(call)
-            if pending[0] is call and self._line.is_open and self._caller.attempt(call):
-                call.is_done = True
-                self._remove(call)
-            else:
-                self._hand_over(call)
+            with call.owner:
+                self._enqueue(call)
+                if self._pending[0] is call and self._line.is_open and self._caller.attempt(call):
+                    call.is_done = True
+                    self._remove(call)
+            if not call.is_done:
                 self._wait_for(call)
         except BaseException as error:
             call.cause = call.cause or Cause.of(error)
-            self._remove(call) if call.is_done else self._hand_over(call)
+            self._bell.put(None)
             if call.number:  # Another Ctrl-C ends only this wait.
                 self._wait_for(call)
             raise
@@ -113,13 +133,13 @@ class CallQueue(Launch[None]):
         return pickling.Results(call.results).unpack()
 
     def submit(self, call: QueuedCall) -> CallFuture:
-        self._check_open()
         future = call.future = CallFuture()
-        future.call, call.is_handed_over = call, True
-        self._pending.append(call)
-        self._bell.put(None)
-        if self._is_closing and not self._server.is_alive():  # Another thread has just closed it.
-            self._finish(call)
+        future.call, call.owner = call, threading.Lock()
+        try:
+            with call.owner:
+                self._enqueue(call)
+        finally:
+            self._bell.put(None)
         return future
 
     def close_soon(self) -> None:
@@ -159,34 +179,38 @@ class CallQueue(Launch[None]):
             self._stop_if_interrupted(self._wait_for_end)
         super()._settle()
 
-    def _check_open(self) -> None:
+    def _enqueue(self, call: QueuedCall) -> None:
         if os.getpid() != self._pid:
             self._own_work()
+        self._pending.append(call)  # First, so that the queue's thread does not end without it.
         if self._is_closing:
+            self._pending.remove(call)
             raise FailedPreconditionError("The group is closed.", "Make a new one.")
 
+    def _first(self) -> QueuedCall | None:
+        try:
+            return self._pending[0]
+        except IndexError:
+            return None
+
     def _remove(self, call: QueuedCall) -> None:
-        if self._pending and self._pending[0] is call:
-            self._pending.popleft()
+        if self._first() is call:
+            self._pending.remove(call)
         if self._pending or self._is_closing:
             self._bell.put(None)
 
-    def _hand_over(self, call: QueuedCall) -> None:
-        if not call.is_handed_over:
-            call.gate = threading.Lock()
-            call.gate.acquire()
-            call.is_handed_over = True
-        self._bell.put(None)
-
     def _wait_for(self, call: QueuedCall) -> None:
+        gate = threading.Lock()
+        gate.acquire()
+        call.gate = gate
+        self._bell.put(None)
         while not call.is_done:
-            if threading.current_thread() is self._server or not self._server.is_alive():
-                self._drain()  # For a future's callback, or a call that came as the group closed.
-            if call.gate and not call.is_done:
-                call.gate.acquire(timeout=_LONGEST_WAIT)
+            if threading.current_thread() is self._server:  # In a future's callback.
+                self._drain()
+            gate.acquire(timeout=0 if call.is_done else _LONGEST_WAIT)
 
     def _serve(self) -> None:
-        while self._pending or not self._is_closing:
+        while not self._is_closing or self._pending:
             self._bell.get()
             self._drain()
         self._line.hang_up()
@@ -194,7 +218,10 @@ class CallQueue(Launch[None]):
         self._line.close()
 
     def _drain(self) -> None:
-        while self._pending and (call := self._pending[0]).is_handed_over:
+        while (call := self._first()) and not call.owner.locked():
+            if call.is_done or call is not self._first():  # Its owner was quicker.
+                self._remove(call)
+                continue
             if call.future and not call.future.set_running_or_notify_cancel():
                 call.future = None
                 call.cause = Cause.CANCELLED
@@ -239,6 +266,9 @@ class CallQueue(Launch[None]):
                     raise call.error
                 results = pickling.Results(call.results).unpack()
             except BaseException as error:
+                was_wanted = call.cause not in (Cause.CTRL_C, Cause.CANCELLED)
+                if was_wanted and len(_unheard) < _MOST_UNHEARD:
+                    _unheard[future] = error
                 future.set_exception(error.with_traceback(None))
             else:
                 future.set_result(results)

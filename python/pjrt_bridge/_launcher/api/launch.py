@@ -27,7 +27,7 @@ _LONGEST_WAIT = 0.1
 # Launches that are running, or whose failure nobody has been told. A dict for its order.
 _unsettled: dict["Launch[Any]", None] = {}
 # Those that fail the exiting program, unless a later exit handler collects their error.
-_failed_unheard: set["Launch[Any]"] = set()
+_failed_unheard: set[object] = set()
 
 
 class Succeeded(functools.partial[list[Any]]):
@@ -227,13 +227,19 @@ class Launch(Generic[T]):
         except BaseException as error:
             if isinstance(error, SystemExit) and not error.code:  # A join's function may exit.
                 return
-            _failed_unheard.add(self)
-            native._fail_at_exit(True)
             if not self._has_ended or isinstance(error, KeyboardInterrupt):
+                fail_program(self, None)
                 raise
-            logging.getLogger("pjrt_bridge").error(
-                "pjrt-bridge: %s", error, exc_info=not isinstance(error, Error)
-            )
+            fail_program(self, error)
+
+
+def fail_program(unheard: object, error: BaseException | None) -> None:
+    """In an exit handler, for something whose `error` nobody has collected."""
+    _failed_unheard.add(unheard)
+    native._fail_at_exit(True)
+    if error:
+        details = None if isinstance(error, Error) else error
+        logging.getLogger("pjrt_bridge").error("pjrt-bridge: %s", error, exc_info=details)
 
 
 def _settle_all() -> None:

@@ -46,6 +46,7 @@ class Seat:
         self.spares_imports_until = 0.0
         self._signalled_at = 0.0
         self._is_main = is_main
+        self._lock = threading.Lock()  # So that no exception is sent after it has left.
 
     @property
     def kind(self) -> type[BaseException]:
@@ -62,7 +63,8 @@ class Seat:
     def leave(self, number: int) -> None:
         self.call, self.last_call = 0, number
         if self.cut and not self._is_main:
-            threads.raise_in(self.thread, None)
+            with self._lock:
+                threads.raise_in(self.thread, None)
 
     def raise_if_due(self) -> None:
         if self.is_due and threading.current_thread() is self.thread:
@@ -75,8 +77,10 @@ class Seat:
         if time.monotonic() < self.spares_imports_until and _is_importing_library(frame):
             return
         if not self._is_main:
-            self.interrupted_in = self.call
-            threads.raise_in(self.thread, self.kind)
+            with self._lock:
+                if self.is_due and self.cut:
+                    self.interrupted_in = self.cut.number
+                    threads.raise_in(self.thread, self.kind)
         elif time.monotonic() > self._signalled_at + _SECONDS_BETWEEN_SIGNALS:
             self._signalled_at = time.monotonic()
             signal.pthread_kill(self.thread.ident or 0, _SIGNAL)

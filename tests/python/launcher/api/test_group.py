@@ -360,3 +360,38 @@ def test_many_calls_leave_no_growth_and_an_idle_group_never_wakes():
     growth, wakings = answer_of("groups/many_calls.py", 20_000)
     assert (growth["descriptors"], growth["threads"], wakings) == (0, 0, 0)
     assert growth["objects"] < 500
+
+
+def test_a_traceback_keeps_the_users_frames_in_a_join(tmp_path):
+    env = {
+        "RANK": "1",
+        "WORLD_SIZE": "2",
+        "LOCAL_RANK": "1",
+        "LOCAL_WORLD_SIZE": "2",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "1",
+    }
+    code = "import pjrt_bridge as pb\ndef train(rank): pb.resolve('cpu', 0)\npb.spawn(train)"
+    assert "in train" in run(sys.executable, "-c", code, env=env, status=1).stderr
+
+
+@pytest.mark.parametrize(("collecting", "status"), [("pass", 1), ("future.exception()", 0)])
+def test_a_future_whose_failure_nobody_collects_fails_the_program(script, collecting, status):
+    command = script(f"""
+        if __name__ == "__main__":
+            with pb.Group(2) as group:
+                future = group.submit(lambda rank: 1 / 0)
+            {collecting}
+    """)
+    assert ("ZeroDivisionError" in run(*command, status=status).stderr) == bool(status)
+
+
+def test_a_call_that_races_with_close_runs_or_is_refused():
+    for _ in range(5):
+        group, futures = pb.Group(1), []
+        threading.Timer(0.01, group.close).start()
+        with pytest.raises(pb.FailedPreconditionError, match="closed"):
+            while True:
+                futures.append(group.submit(count))
+                time.sleep(0)
+        assert [each.result(60) for each in futures] == [[n + 1] for n in range(len(futures))]
