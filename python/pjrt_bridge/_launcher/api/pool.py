@@ -84,6 +84,6 @@ class DevicePool(concurrent.futures.Executor):
 
     @without_our_frames
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, (KeyboardInterrupt, SystemExit)):
+        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and error.code):
             self._queue.stop(error)
         self._queue.close()

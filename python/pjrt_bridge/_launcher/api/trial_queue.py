@@ -4,9 +4,11 @@ import atexit
 import collections
 import dataclasses
 import itertools
+import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -55,6 +57,7 @@ class TrialQueue:
         self._threads_left = 0
         self._stops: list[Stop] = []
         self._is_closing = self._has_told = False
+        self._waiting_since: float | None = None  # For devices that others hold.
         _open[self] = None
         atexit.unregister(_close_all)  # Newest first, as for a launch.
         atexit.register(_close_all)
@@ -142,13 +145,24 @@ class TrialQueue:
     def _borrow(self, nprocs: int) -> Loan | Exception | None:
         try:
             loan = self._lender.lend(nprocs)
-            if not (loan or self._loans or self._has_told):
-                self._has_told = True
-                wanted = self._lender.host.waiting_message(self._lender.count_for(nprocs))
-                say(f"the pool is waiting for {wanted}")
+            if loan or self._loans:  # Waiting for the pool's own trials is what a queue is for.
+                self._waiting_since = None
+            else:
+                self._note_waiting(nprocs)
         except Exception as error:
             return error
         return loan
+
+    def _note_waiting(self, nprocs: int) -> None:
+        self._waiting_since = self._waiting_since or time.monotonic()
+        is_late = time.monotonic() - self._waiting_since > (self._settings.timeout or math.inf)
+        if is_late or not self._has_told:
+            wanted = self._lender.host.waiting_message(self._lender.count_for(nprocs))
+            if is_late:
+                self._waiting_since = None
+                raise claims.too_late(wanted)
+            self._has_told = True
+            say(f"the pool is waiting for {wanted}")
 
     def _run(self, trial: QueuedTrial, loan: Loan | Exception) -> None:
         is_wanted, result, failure = trial.future.set_running_or_notify_cancel(), None, None

@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Iterable, Mapping, Sequence
 
 from pjrt_bridge import native
+from pjrt_bridge._errors import DeadlineExceededError
 from pjrt_bridge._launcher.system import proc
 
 _NAME = re.compile(r"pjrt-claim/(\d{1,9})/\w+/(.+)")
@@ -131,7 +132,17 @@ class HostDevices:
 
     def waiting_message(self, count: int) -> str:
         wanted = f"{count} free {self._accelerator} device{'s' * (count > 1)}"
-        return f"{wanted}, of {len(self.identities)}. {self.describe(self.occupants())}".strip()
+        occupants = self.occupants()
+        is_own = any(os.getpid() in pids for pids in occupants.values())
+        advice = " If an earlier group or pool of yours is done, close it." * is_own
+        return f"{wanted}, of {len(self.identities)}. {self.describe(occupants)}{advice}".strip()
+
+
+def too_late(waiting_message: str) -> DeadlineExceededError:
+    return DeadlineExceededError(
+        f"The timeout passed while waiting for {waiting_message}",
+        "The timeout includes that wait: raise it, or ask for fewer devices.",
+    )
 
 
 def pause() -> float:

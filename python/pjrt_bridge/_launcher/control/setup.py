@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pjrt_bridge import _job_variables, native
 from pjrt_bridge._errors import (
-    DeadlineExceededError,
     InvalidArgumentError,
     system_errors,
 )
@@ -192,10 +191,7 @@ def _await_free(
                 say(f"waiting for {devices.waiting_message(counts[-1])}")
             look_at = time.monotonic() + claims.pause()
         time.sleep(seconds)
-    raise DeadlineExceededError(
-        f"The timeout passed while waiting for {devices.waiting_message(counts[-1])}",
-        "The timeout includes that wait: raise it, or ask for fewer devices.",
-    )
+    raise claims.too_late(devices.waiting_message(counts[-1]))
 
 
 def _signals_for(job: Job) -> signal_state.SignalState:

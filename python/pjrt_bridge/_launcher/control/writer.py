@@ -1,5 +1,6 @@
 """Writing that may block, kept off the thread that supervises a launch."""
 
+import contextlib
 import functools
 import io
 import logging
@@ -42,8 +43,12 @@ class Writer:
         self._writes: queue.SimpleQueue[tuple[Callable[[], None], int] | None] = queue.SimpleQueue()
         self._given = self._done = 0  # Bytes. Each is changed by one thread.
         thread = threading.Thread(target=self._work, name="pjrt-bridge output", daemon=True)
-        thread.start()
-        self._thread: threading.Thread | None = thread
+        self._thread: threading.Thread | None = None
+        # Python 3.12 starts none in an exit handler, where a pool may still have trials to run.
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+            self._thread = thread
+        self._has_thread = self._thread is not None
 
     @property
     def backlog(self) -> int:
@@ -54,8 +59,10 @@ class Writer:
         return self.backlog < _BACKLOG_BYTES
 
     def submit(self, write: Callable[[], None], size: int = 0) -> None:
+        if not self._has_thread:
+            return write()
         self._given += size
-        self._writes.put((write, size))
+        return self._writes.put((write, size))
 
     def marker(self) -> threading.Lock:
         """A lock that is released once all that has been given so far is written."""

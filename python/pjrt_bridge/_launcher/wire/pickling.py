@@ -74,6 +74,23 @@ class _Call:
         return self._reduced
 
 
+class AsItIs:
+    """Pickles as an exception, which the reader makes without its `__init__`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        return _new_exception, (type(self._error), self._error.args), vars(self._error)
+
+
+def _new_exception(kind: type[BaseException], args: tuple[object, ...]) -> BaseException:
+    built_in = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    error: BaseException = built_in.__new__(kind, *args)  # type: ignore[call-overload]
+    error.args = args
+    return error
+
+
 def _read_block(size: int, file: int, offset: int, is_to_map: bool) -> blocks.Block:
     return blocks.Block(_reading.get()[0].descriptors[file], offset, size, is_to_map)
 

@@ -50,13 +50,22 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
         ordinal,
         summary[:_LONGEST_SUMMARY] + " ..." * (len(summary) > _LONGEST_SUMMARY),
         "".join(text.format()),
-        pickling.try_pickle(error),
+        _pickle(error),
         is_exit=isinstance(error, (SystemExit, KeyboardInterrupt, CallEnded)),
         is_interrupt=isinstance(error, KeyboardInterrupt),
         is_for_caller=isinstance(error, MissingGuardError) or _frameworks.is_verdict(error),
         lost_peer=means_lost_peer(error) or _frameworks.means_lost_peer(summary),
         lost_connection=isinstance(error, (ConnectionError, EOFError)),
     )
+
+
+def _pickle(error: BaseException) -> bytes | None:
+    """pickle calls its class with its `args`, which fails or garbles it if it takes others."""
+    pickled = pickling.try_pickle(error)
+    with contextlib.suppress(Exception):
+        if pickled and str(pickling.unpack(pickled)) == str(error):
+            return pickled
+    return pickling.try_pickle(pickling.AsItIs(error)) or pickled
 
 
 def _users_frames(error: BaseException) -> types.TracebackType | None:

@@ -19,7 +19,9 @@ from support.workers import announce, announced, await_file
 
 
 class PrunedError(Exception):
-    pass
+    def __init__(self, what, step):
+        super().__init__(f"{what} {step}")
+        self.step = step
 
 
 def mask(*_):
@@ -57,7 +59,7 @@ def test_each_trial_sees_only_its_own_devices(host, tmp_path):
 
 def test_a_failure_costs_only_its_own_future():
     def fail():
-        raise PrunedError("at step 3")
+        raise PrunedError("at step", 3)
 
     with pb.DevicePool(devices=2, timeout=2) as pool:
         raised, killed, exited, unpicklable = futures = [
@@ -69,6 +71,7 @@ def test_a_failure_costs_only_its_own_future():
         assert pool.submit(abs, -1).result(60) == 1
         assert not concurrent.futures.wait(futures, 60).not_done
     assert (type(raised.exception()), str(raised.exception())) == (PrunedError, "at step 3")
+    assert raised.exception().step == 3
     assert "in fail" in str(raised.exception().__cause__)
     assert (killed.exception().signal, exited.exception().exit_code) == (signal.SIGKILL, 3)
     assert isinstance(unpicklable.exception(), pb.InvalidArgumentError)

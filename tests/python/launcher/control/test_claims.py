@@ -58,6 +58,8 @@ def test_a_launch_waits_and_says_once_for_what(holding, caplog, monkeypatch):
     with pytest.raises(pb.DeadlineExceededError, match=f"2 free cuda devices.*pid {holder.pid}"):
         pb.spawn(mask, nprocs=2, devices="free", timeout=1)
     assert caplog.text.count("waiting for 2 free cuda devices") == 1
+    with pb.DevicePool(devices="free", timeout=0.3) as pool:
+        assert "waiting for 2 free" in str(pool.spawn(mask).exception(60))
     stopped = pb.start(mask, nprocs=2, devices="free")
     stopped.stop()
     monkeypatch.setenv("TRIAL", "first")
