@@ -279,10 +279,8 @@ class CallQueue(Launch[None]):
             cause = getattr(self._ending, "message", repr(self._ending)).partition("\n")[0]
             return FailedPreconditionError(f"The group has ended. {cause}", "Make a new one.")
         if call.lost:
-            why = (
-                f"{stack_text.name_ranks(call.lost).capitalize()} did not come back from a call that "
-                "was cut short, within the grace period."
-            )
+            lost = stack_text.name_ranks(call.lost).capitalize()
+            why = f"{lost} did not come back from a call that was cut short, in the grace period."
             self._ending = FailedPreconditionError(why)
             places = stack_text.grouped(self._workers.stacks_by_rank(call.lost))
             ending = f"{why} The group has ended.\n{places}"

@@ -85,8 +85,8 @@ class AsItIs:
 
 
 def _new_exception(kind: type[BaseException], args: tuple[object, ...]) -> BaseException:
-    built_in = next(each for each in kind.__mro__ if each.__module__ == "builtins")
-    error: BaseException = built_in.__new__(kind, *args)  # type: ignore[call-overload]
+    built_in: Any = next(each for each in kind.__mro__ if each.__module__ == "builtins")
+    error: BaseException = built_in.__new__(kind, *args)
     error.args = args
     return error
 

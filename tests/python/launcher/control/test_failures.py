@@ -117,13 +117,16 @@ class NeedsTwo(Exception):
         super().__init__(f"{first} and {second}")
 
 
-@pytest.mark.parametrize(
-    "make",
-    [lambda: ValueError("this and that", threading.Lock()), lambda: NeedsTwo("this", "that")],
-)
-def test_an_exception_that_cannot_travel_keeps_its_text(spawn, make):
+def test_an_exception_travels_whatever_its_class_takes(spawn):
     def throw():
-        raise make()
+        raise NeedsTwo("this", "that")
+
+    assert repr(failure_of(spawn, throw).__cause__) == "NeedsTwo('this and that')"
+
+
+def test_an_exception_that_cannot_travel_keeps_its_text(spawn):
+    def throw():
+        raise ValueError("this and that", threading.Lock())
 
     error = failure_of(spawn, throw)
     assert error.__cause__ is None
