@@ -26,7 +26,6 @@ from pjrt_bridge._launcher.control.line import Line
 from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.writer import say
 from pjrt_bridge._launcher.system import stack_text
-from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import LastingJob
 
 _LONGEST_WAIT = 0.1  # The main thread runs signal handlers only between waits.
@@ -130,7 +129,7 @@ class CallQueue(Launch[None]):
             raise
         if call.error:
             raise call.error
-        return pickling.Results(call.results).unpack()
+        return call.unpack_results()
 
     def submit(self, call: QueuedCall) -> CallFuture:
         future = call.future = CallFuture()
@@ -254,7 +253,8 @@ class CallQueue(Launch[None]):
             self._line.hang_up()
 
     def _finish(self, call: QueuedCall) -> None:
-        call.parcel.close()
+        if call.error:
+            call.discard()
         self._remove(call)
         call.is_done = True
         if call.gate:
@@ -264,7 +264,7 @@ class CallQueue(Launch[None]):
             try:
                 if call.error:
                     raise call.error
-                results = pickling.Results(call.results).unpack()
+                results = call.unpack_results()
             except BaseException as error:
                 was_wanted = call.cause not in (Cause.CTRL_C, Cause.CANCELLED)
                 if was_wanted and len(_unheard) < _MOST_UNHEARD:
@@ -301,9 +301,7 @@ class CallQueue(Launch[None]):
         records = {rank: blame.CallRecord([rank], 1, pid=pids[rank]) for rank in call.ranks}
         for rank, record in records.items():
             record.stack = (call.stacks or {}).get(rank, "")
-            if rank in call.results:
-                call.results[rank].close()
-                record.results = {} if record.stack else {rank: call.results[rank]}
+            record.has_returned = rank in call.results and not record.stack
             if failed := call.failures.get(rank):
                 record.raised = failed.raised
                 record.told_to_stop_first = failed.was_cut or bool(record.stack)

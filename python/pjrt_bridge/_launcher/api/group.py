@@ -153,12 +153,12 @@ class Group:
         limit = None if timeout is None else seconds("timeout", timeout, allow_zero=False)
         return QueuedCall(self._pack(fn, args), chosen, limit, self._changes.now())
 
-    def _pack(self, fn: Any, args: Any) -> Parcel:
+    def _pack(self, fn: Any, args: Any) -> Parcel | tuple[bytes]:
         is_function = type(fn) is types.FunctionType
         is_plain = is_function and type(args) is tuple and calls.is_plain(args, 2)
         if is_plain and fn in self._by_name:
             try:
-                return calls.pack_plainly((fn, args))
+                return calls.plain_call(fn, args)
             except pickle.PicklingError:  # Another function has taken its name.
                 pass
         spawn.check_call(fn, args)

@@ -96,9 +96,11 @@ class WorkerRecord:
 class CallRecord(WorkerRecord):
     """The same for one replica of a lasting worker, in one call."""
 
+    has_returned = False
+
     @property
     def has_finished(self) -> bool:
-        return bool(self.results)
+        return self.has_returned
 
     def outcome(self) -> str:
         if self.has_finished:

@@ -43,12 +43,13 @@ class Call:
     number = 0  # Until it is sent.
     cause: Cause | None = None  # Any thread may set it.
     stacks: dict[int, str] | None = None  # By rank, where each was at the timeout.
+    has_parcels = False  # Among its results.
     are_groups_broken = False
     lost: Sequence[int] = ()  # The ranks that did not come back.
 
     def __init__(
         self,
-        parcel: Parcel,
+        parcel: Parcel | tuple[bytes],
         ranks: Sequence[int],
         timeout: float | None = None,
         surroundings: calls.Surroundings | None = None,
@@ -58,8 +59,22 @@ class Call:
         self.timeout = timeout
         self.surroundings = surroundings
         self.streams = sys.stdout, sys.stderr, contextvars.copy_context()
-        self.results: dict[int, Parcel] = {}
+        self.results: dict[int, Parcel | tuple[Any]] = {}
         self.failures: dict[int, calls.Failed] = {}  # In the order that they came.
+
+    def unpack_results(self) -> list[Any]:
+        """In the order of the ranks."""
+        if not self.has_parcels:
+            return [self.results[rank][0] for rank in self.ranks]  # type: ignore[index]
+        parcels = {rank: each for rank, each in self.results.items() if isinstance(each, Parcel)}
+        unpacked = iter(pickling.Results(parcels).unpack())
+        results = map(self.results.__getitem__, self.ranks)
+        return [each[0] if isinstance(each, tuple) else next(unpacked) for each in results]
+
+    def discard(self) -> None:
+        for each in (self.parcel, *self.results.values()):
+            if isinstance(each, Parcel):
+                each.close()
 
 
 class Caller:
@@ -122,16 +137,20 @@ class Caller:
     def _send(self, call: Call) -> None:
         call.number = self._last_number = self._last_number + 1
         news = call.surroundings
-        if news and news is not self._surroundings:
+        if news is not self._surroundings:
             self._surroundings, self._informed = news, set()
-        if news and self._informed.issuperset(call.ranks):
+        elif len(self._informed) == len(self._line.replicas):
             news = None
         parcel, replicas = call.parcel, self._line.replicas
-        for rank in call.ranks:
-            replicas[rank].send((call.number, parcel.pickled, news), parcel.descriptors)
+        if isinstance(parcel, tuple):
+            for rank in call.ranks:
+                replicas[rank].send((call.number, parcel, news))
+        else:
+            for rank in call.ranks:
+                replicas[rank].send((call.number, parcel.pickled, news), parcel.descriptors)
+            parcel.close()
         if news:
             self._informed.update(call.ranks)
-        parcel.close()
 
     def _hear(self, call: Call, earlier: Call | None = None) -> bool:
         """Takes one answer, if that comes soon."""
@@ -146,10 +165,12 @@ class Caller:
                 Parcel(None, descriptors).close()
                 return True
             call = earlier
-        if type(answer) is calls.Failed:
+        if type(answer) is tuple:
+            call.results[rank] = answer
+        elif type(answer) is calls.Failed:
             call.failures[rank] = answer
         else:
-            call.results[rank] = Parcel(answer, descriptors)
+            call.results[rank], call.has_parcels = Parcel(answer, descriptors), True
         return True
 
     def _note_absent(self, call: Call) -> None:
@@ -178,7 +199,7 @@ class Caller:
         self, earlier: Call, give_up_at: float, fn: Callable[..., Any], *args: object
     ) -> list[Any] | None:
         """Every replica calls `fn` once it has left `earlier`. Returns each process's first's."""
-        call = Call(calls.pack_plainly((fn, args)), [*self._line.replicas])
+        call = Call(calls.plain_call(fn, args), sorted(self._line.replicas))
         self._send(call)
         # By then an exchange holds only replicas on threads, which no signal can reach.
         note_at = time.monotonic() + 2 * _SECONDS_TO_FINISH
@@ -191,5 +212,5 @@ class Caller:
             if call.failures or (self._line.is_open and time.monotonic() > give_up_at):
                 earlier.lost = sorted({*call.ranks} - call.results.keys())
                 return None
-        firsts = (worker.ordinals[0] for worker in self._workers.supervisor.workers)
-        return [pickling.unpack_parcel(call.results[rank]) for rank in firsts]
+        results = call.unpack_results()
+        return [results[worker.ordinals[0]] for worker in self._workers.supervisor.workers]

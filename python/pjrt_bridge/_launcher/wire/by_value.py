@@ -163,5 +163,7 @@ def _is_importable(module: types.ModuleType) -> bool:
     if sys.modules.get(name) is not module:
         return True  # Renamed, which cloudpickle cannot send by value.
     package = name.partition(".")[0]
+    if package in ("cloudpickle", "pjrt_bridge"):  # Every worker has these, and asking is slow.
+        return True
     finders = (getattr(finder, "find_spec", None) for finder in sys.meta_path)
     return any(find_spec(package, None) for find_spec in finders if find_spec)

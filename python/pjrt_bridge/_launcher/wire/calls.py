@@ -3,20 +3,24 @@
 Each replica has a channel for its calls, and all answer on one. A call and an answer are tuples,
 since pickling a class's name would be a tenth of a small call's time:
 
-- A call is its number, its parcel's `pickled`, and `Surroundings` if those have changed.
-- An answer is that number, the replica's rank, and its parcel's `pickled` or a `Failed`.
+- A call is its number, its `Payload`, and `Surroundings` if those have changed.
+- An answer is that number, the replica's rank, and its `Payload` or a `Failed`.
 
 A worker's attendant has a channel too. It is sent the channel for answers, and then each `Cut`.
 """
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from pjrt_bridge._exchanges import calls as exchanges
 from pjrt_bridge._frameworks import collectives
 from pjrt_bridge._launcher.wire.messages import Raised
-from pjrt_bridge._launcher.wire.parcel import Parcel
+
+# A parcel's `pickled`, or a tuple of the one value itself, if that is plain. A plain call's value
+# is its function and arguments, as `pickle` alone writes them.
+Payload = bytes | None | tuple[Any]
 
 _NUMBERS = frozenset({type(None), bool, int, float})
 _MOST_PLAIN_ITEMS = 16
@@ -68,9 +72,9 @@ def is_plain(value: Any, depth: int = 1) -> bool:
     return True
 
 
-def pack_plainly(value: object) -> Parcel:
-    """As `pickling` would, for plain values and for functions that go by name."""
-    return Parcel(pickle.dumps([value], pickle.HIGHEST_PROTOCOL))
+def plain_call(fn: Callable[..., object], args: tuple[object, ...]) -> tuple[bytes]:
+    """For a function that goes by name."""
+    return (pickle.dumps((fn, args), pickle.HIGHEST_PROTOCOL),)
 
 
 # The caller's own calls, which follow one that was cut short.

@@ -1,6 +1,7 @@
 """A worker whose replicas each take calls, until the caller hangs up."""
 
 import os
+import pickle
 import sys
 import threading
 import traceback
@@ -47,19 +48,21 @@ class LastingWorker(FunctionWorker):
         index = identity.replica.index
         seat, channel = self._attendant.seats[index], self._channels[index]
         seat.thread = threading.current_thread()
-        while (call := self._next_call(channel))[0]:
-            (number, pickled, surroundings), descriptors = call
-            answer = self._answer(seat, number, Parcel(pickled, descriptors), surroundings)
+        while True:
+            call, descriptors = self._next_call(channel)
+            if not call:
+                return
+            answer = self._answer(seat, rank, descriptors, *call)
             try:
                 sys.stdout.flush()
                 sys.stderr.flush()
             except Exception:  # The call has closed or replaced them.
                 cpython.flush_streams()
             if type(answer) is Parcel:
-                self._answers.send((number, rank, answer.pickled), answer.descriptors)
+                self._answers.send((call[0], rank, answer.pickled), answer.descriptors)
                 answer.close()
             else:
-                self._answers.send((number, rank, answer))
+                self._answers.send((call[0], rank, answer))
 
     @staticmethod
     def _next_call(channel: Channel) -> tuple[Any, list[int]]:
@@ -67,8 +70,15 @@ class LastingWorker(FunctionWorker):
         return channel.receive()
 
     def _answer(
-        self, seat: Seat, number: int, call: Parcel, surroundings: calls.Surroundings | None
-    ) -> Parcel | calls.Failed:
+        self,
+        seat: Seat,
+        rank: int,
+        descriptors: list[int],
+        number: int,
+        payload: calls.Payload,
+        surroundings: calls.Surroundings | None,
+    ) -> Parcel | tuple[object] | calls.Failed:
+        call = payload if isinstance(payload, tuple) else Parcel(payload, descriptors)
         try:
             try:
                 seat.call = number
@@ -76,24 +86,24 @@ class LastingWorker(FunctionWorker):
                     self._watcher.start()
                 if surroundings:
                     self._follower.follow(surroundings)
-                fn, args = pickling.unpack_parcel(call)
+                if isinstance(call, tuple):
+                    fn, args = pickle.loads(call[0])
+                else:
+                    fn, args = pickling.unpack_parcel(call)
                 if surroundings:
                     self._follower.apply_settings(surroundings.settings)
-                result = fn(self._rank(), *args)
+                result = fn(rank, *args)
             finally:
                 seat.leave(number)
             if os.getpid() != self._pid:  # A child that the user's code forked is not the worker.
                 sys.exit()
-            return (
-                calls.pack_plainly(result)
-                if calls.is_plain(result)
-                else pickling.pack_result(result)
-            )
+            return (result,) if calls.is_plain(result) else pickling.pack_result(result)
         except BaseException as error:
             if os.getpid() != self._pid or isinstance(error, leaving.Interrupted):
                 raise
             seat.leave(number)
-            call.close()
+            if not isinstance(call, tuple):
+                call.close()
             raised = failure.describe(error, self._order.local_rank, self._rank())
             # Its frames may hold the memory whose lack was the failure, and may be in a cycle.
             traceback.clear_frames(error.__traceback__)
