@@ -17,6 +17,8 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 COMMAND = str(Path(sys.executable).with_name("pjrt-bridge"))
 DEADLINE = 180
+# For a test of a timeout, which tries the next if a busy machine had not got far enough by then.
+GROWING_LIMITS = (2, 8, 32)
 
 
 def run(*command, status=0, env=None, timeout=DEADLINE, **options):

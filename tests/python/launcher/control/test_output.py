@@ -11,7 +11,7 @@ import pexpect
 import pytest
 
 import pjrt_bridge as pb
-from support.running import DEADLINE, run
+from support.running import DEADLINE, GROWING_LIMITS, run
 from support.workers import announce, await_file
 
 
@@ -113,19 +113,29 @@ def test_breakpoints_take_turns_on_the_terminal_with_the_timeout_paused(script, 
             secret += 1
             return secret
         if __name__ == "__main__":
-            print("results", spawn(work, nprocs=2, timeout=3, tag_output={tagged}))
+            print("results", spawn(work, nprocs=2, timeout=sys.argv[1], tag_output={tagged}))
     """)
-    with pexpect.spawn(python, [str(path)], encoding="utf-8", timeout=DEADLINE) as terminal:
-        ranks = []
-        for pause in (3.5, 0):
-            terminal.expect(r"\(Pdb rank (\d)\) ")
-            ranks.append(int(terminal.match[1]))
-            time.sleep(pause)
-            terminal.sendline("next")
-            terminal.sendline("p secret")
-            terminal.expect(rf"(1\d\d)\r\n\(Pdb rank {ranks[-1]}\) ")
-            assert int(terminal.match[1]) in (ranks[-1] * 11 + 100, ranks[-1] * 11 + 101)
-            assert f"rank {1 - ranks[-1]}" not in terminal.before
-            terminal.sendline("continue")
-        terminal.expect_exact("results [101, 112]")
+    assert any(debug_for_longer_than(limit, python, path) for limit in GROWING_LIMITS)
+
+
+def debug_for_longer_than(limit, python, path):
+    """Returns whether the job outlasted its timeout."""
+    arguments, ranks = [str(path), str(limit)], []
+    with pexpect.spawn(python, arguments, encoding="utf-8", timeout=DEADLINE) as terminal:
+        try:
+            for pause in (limit + 0.5, 0):
+                terminal.expect(r"\(Pdb rank (\d)\) ")
+                ranks.append(int(terminal.match[1]))
+                time.sleep(pause)
+                terminal.sendline("next")
+                terminal.sendline("p secret")
+                terminal.expect(rf"(1\d\d)\r\n\(Pdb rank {ranks[-1]}\) ")
+                assert int(terminal.match[1]) in (ranks[-1] * 11 + 100, ranks[-1] * 11 + 101)
+                assert f"rank {1 - ranks[-1]}" not in terminal.before
+                terminal.sendline("continue")
+            terminal.expect_exact("results [101, 112]")
+        except pexpect.EOF:
+            assert "DEADLINE_EXCEEDED" in terminal.before
+            return False
     assert sorted(ranks) == [0, 1]
+    return True

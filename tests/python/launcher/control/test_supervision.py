@@ -1,5 +1,6 @@
 """Nothing stops the supervisor, and odd hosts work."""
 
+import contextlib
 import multiprocessing.connection
 import os
 import random
@@ -19,6 +20,7 @@ from pjrt_bridge._launcher.system import directory
 from support.running import (
     COMMAND,
     DEADLINE,
+    GROWING_LIMITS,
     PROGRAMS,
     background,
     is_running,
@@ -27,7 +29,7 @@ from support.running import (
     without_network,
     write,
 )
-from support.workers import announced
+from support.workers import announced, await_file
 
 TALKER = ["--exec", "sh", "-c", "echo $$ > draft; mv draft pid; exec yes"]
 
@@ -45,11 +47,14 @@ def test_a_paused_reader_delays_no_sigterm(tmp_path, stderr):
 
 @pytest.mark.slow
 def test_a_paused_reader_delays_no_timeout_and_the_loss_is_told(tmp_path):
-    with background(
-        COMMAND, "run", "--tag-output", "--timeout", 3, *TALKER, cwd=tmp_path
-    ) as caller:
-        assert caller.wait(DEADLINE) == 124
-        assert "has not taken the last" in caller.stderr.read()
+    for limit in GROWING_LIMITS:
+        flags = "--tag-output", "--log-dir", limit, "--timeout", limit
+        with background(COMMAND, "run", *flags, *TALKER, cwd=tmp_path) as caller:
+            assert caller.wait(DEADLINE) == 124
+            said = caller.stderr.read()
+        if (tmp_path / f"{limit}/rank-0.log").stat().st_size > 1 << 17:  # More than a pipe holds.
+            break
+    assert "has not taken the last" in said
 
 
 def test_a_slow_reader_loses_nothing_though_the_caller_is_stopped_meanwhile():
@@ -103,24 +108,21 @@ def test_a_signal_does_not_wait_for_a_preload(tmp_path, number, status):
 
 
 @pytest.mark.slow
-def test_ctrl_c_at_any_moment_of_start_up_leaves_no_worker(tmp_path):
-    def work(rank):
-        (tmp_path / str(os.getpid())).touch()
-        time.sleep(2)
+def test_ctrl_c_at_any_moment_of_start_up_leaves_no_worker(tmp_path, monkeypatch):
+    def work(rank, dropped):
+        (tmp_path / f"{os.getpid()}.pid").touch()
+        await_file(dropped)
 
-    interrupted = 0
+    # Python drops one that comes while it runs a finalizer. Only then may the workers finish.
+    monkeypatch.setattr(sys, "unraisablehook", lambda raised: dropped.touch())
     for seed in range(20):
         pb.spawn(abs)
-        delay = random.Random(seed).uniform(0, 0.03)
-        timer = threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT])
-        try:
-            timer.start()
-            pb.spawn(work, nprocs=3)
-            timer.join()  # However late it is, its Ctrl-C must not reach pytest.
-        except KeyboardInterrupt:
-            interrupted += 1
-        assert not any(is_running(int(file.name)) for file in tmp_path.iterdir())
-    assert interrupted >= 15  # Python drops one that comes while it runs a finalizer.
+        dropped, delay = tmp_path / str(seed), random.Random(seed).uniform(0, 0.03)
+        with contextlib.suppress(KeyboardInterrupt):
+            threading.Timer(delay, os.kill, [os.getpid(), signal.SIGINT]).start()
+            pb.spawn(work, [dropped], nprocs=3)
+            assert dropped.exists()
+        assert not any(is_running(int(file.stem)) for file in tmp_path.glob("*.pid"))
 
 
 @pytest.mark.slow

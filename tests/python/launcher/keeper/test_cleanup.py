@@ -106,16 +106,25 @@ def test_a_checkpoint_may_outlast_the_grace_period_and_its_peers(
             launch = functools.partial(spawn, work, nprocs=2, grace_period=0.05)
             threading.Thread(target=launch).start() if {caller_kind == "other thread"} else launch()
     """)
-    with background(*command) as caller:
-        announced(tmp_path / "0", tmp_path / "1")
-        job = [caller]
-        if caller_kind in ("whole job", "caller last"):
-            job += psutil.Process(caller.pid).children(recursive=True)
-        for process in reversed(job) if caller_kind == "caller last" else job:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
-            time.sleep(0.01)  # As a scheduler signals one process after another.
-        _, errors = caller.communicate(timeout=DEADLINE)
+    # We wait only so long for a scheduler to reach every process, and a busy machine may be slower.
+    for _ in range(10):
+        for name in ("0", "1", "checkpoint"):
+            (tmp_path / name).unlink(missing_ok=True)
+        with background(*command) as caller:
+            announced(tmp_path / "0", tmp_path / "1")
+            job = [caller]
+            if caller_kind in ("whole job", "caller last"):
+                job += psutil.Process(caller.pid).children(recursive=True)
+            began = time.monotonic()
+            for process in reversed(job) if caller_kind == "caller last" else job:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+                time.sleep(0.01)  # As a scheduler signals one process after another.
+            await_delivery(caller.pid, number)
+            was_prompt = time.monotonic() - began < 0.2
+            _, errors = caller.communicate(timeout=DEADLINE)
+        if was_prompt:
+            break
     assert (tmp_path / "checkpoint").exists(), errors
     if number == signal.SIGTERM:
         assert caller.returncode == -number
@@ -140,23 +149,34 @@ def test_a_worker_gets_a_signal_once(script, tmp_path, number, sent_to):
     """)
     with background(*command) as caller:
         keeper, worker = announced(tmp_path / "ready")
-        wait_until(lambda: catches(keeper, number))
+        wait_until(lambda: shows(keeper, "SigCgt", number))
         if sent_to == "the whole job":
             os.kill(worker, number)
             announced(tmp_path / "heard")
+            os.kill(keeper, signal.SIGSTOP)  # So that it learns of both copies at one moment.
+            wait_until(lambda: psutil.Process(keeper).status() == psutil.STATUS_STOPPED)
         os.kill(keeper, number)
-        time.sleep(0 if sent_to == "the whole job" else 2)
+        if sent_to != "the whole job":
+            await_delivery(keeper, number)
+            wait_until(lambda: psutil.Process(keeper).status() == psutil.STATUS_SLEEPING)
+            time.sleep(1.1)
         caller.send_signal(number)
+        await_delivery(caller.pid, number)
+        wait_until(lambda: psutil.Process(caller.pid).status() == psutil.STATUS_SLEEPING)
+        os.kill(keeper, signal.SIGCONT)
         announced(tmp_path / "heard")
-        time.sleep(0.5)
         caller.send_signal(signal.SIGUSR2)
         _, errors = caller.communicate(timeout=DEADLINE)
     assert (tmp_path / "pending").read_text() == "set()", errors
 
 
-def catches(pid, number):
-    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
-    return int(caught, 16) >> (number - 1) & 1
+def shows(pid, field, number):
+    mask = re.search(rf"{field}:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return int(mask, 16) >> (number - 1) & 1
+
+
+def await_delivery(pid, number):
+    wait_until(lambda: not (is_running(pid) and shows(pid, "ShdPnd", number)))
 
 
 def test_after_sigterm_a_saving_thread_finishes_and_a_failed_save_is_shown(script, tmp_path):
