@@ -43,6 +43,7 @@ class Seat:
         self.last_call = 0
         self.cut: Cut | None = None  # The latest.
         self.interrupted_in = 0
+        self.signalled_in = 0  # The last call that a SIGINT from outside interrupted.
         self.spares_imports_until = 0.0
         self._signalled_at = 0.0
         self._is_main = is_main
@@ -106,7 +107,7 @@ class Attendant:
     def _on_ctrl_c(self, number: int, frame: object) -> None:
         """One that is sent to the whole job ends the call, and does nothing between calls."""
         if self._main.call and self._main.interrupted_in != self._main.call:
-            self._main.interrupted_in = self._main.call
+            self._main.interrupted_in = self._main.signalled_in = self._main.call
             raise KeyboardInterrupt
 
     def start(self) -> None:

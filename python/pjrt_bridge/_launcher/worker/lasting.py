@@ -107,4 +107,8 @@ class LastingWorker(FunctionWorker):
             raised = failure.describe(error, self._order.local_rank, self._rank())
             # Its frames may hold the memory whose lack was the failure, and may be in a cycle.
             traceback.clear_frames(error.__traceback__)
-            return calls.Failed(raised, seat.interrupted_in == number, collectives.counts(error))
+            return calls.Failed(
+                raised,
+                seat.signalled_in != seat.interrupted_in == number,
+                collectives.counts(error),
+            )

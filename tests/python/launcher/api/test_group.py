@@ -395,3 +395,13 @@ def test_a_call_that_races_with_close_runs_or_is_refused():
                 futures.append(group.submit(count))
                 time.sleep(0)
         assert [each.result(60) for each in futures] == [[n + 1] for n in range(len(futures))]
+
+
+def test_a_rank_that_gets_its_own_sigint_is_the_cause(group):
+    def work(rank):
+        if rank == 0:
+            raise RuntimeError("Connection closed by peer")
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with pytest.raises(pb.WorkerError, match=r"Rank 1 .* raised KeyboardInterrupt"):
+        group.run(work)
