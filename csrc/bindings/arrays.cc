@@ -1,7 +1,8 @@
+#include "bindings/arrays.h"
+
 #include <pybind11/numpy.h>
 
 #include "base/text.h"
-#include "bindings/bind.h"
 #include "pjrt/readiness.h"
 
 namespace pjrt_bridge::python {
@@ -17,6 +18,13 @@ struct DlpackTensor {
   int64_t* shape;
   int64_t* strides;  // In elements; null if dense.
   uint64_t byte_offset;
+};
+// The head of its DLManagedTensorVersioned.
+struct VersionedDlpackTensor {
+  uint32_t major, minor;
+  void *context, *deleter;
+  uint64_t flags;
+  DlpackTensor tensor;
 };
 constexpr int kDlpackBfloat = 4;
 
@@ -65,7 +73,7 @@ py::object WithFlagsApplied(py::object array) {
 }
 
 py::array CopyAs(const py::dtype& type, const Buffer& buffer) {
-  WaitInterruptibly(WithoutGil([&] { return internal::WhenReady(buffer); }));
+  WaitFor(buffer);
   py::array array(type, buffer.shape().dimensions);
   void* data = array.mutable_data();
   size_t size = array.nbytes();
@@ -73,7 +81,27 @@ py::array CopyAs(const py::dtype& type, const Buffer& buffer) {
   return array;
 }
 
+using View = std::shared_ptr<const void>;
+
+StatusOr<View> WaitForView(const Buffer& buffer) {
+  WaitFor(buffer);
+  return WithoutGil([&] { return buffer.View(); });
+}
+
+py::array ViewAs(const py::dtype& type, const Shape& shape, View view) {
+  const void* data = view.get();
+  py::capsule owner(new View(std::move(view)),
+                    [](void* held) { DeleteWithoutGil()(static_cast<View*>(held)); });
+  py::array array(type, shape.dimensions, data, owner);
+  array.attr("setflags")("write"_a = false);
+  return array;
+}
+
 }  // namespace
+
+void WaitFor(const Buffer& buffer) {
+  WaitInterruptibly(WithoutGil([&] { return internal::WhenReady(buffer); }));
+}
 
 HostArray ReadArray(py::handle source) {
   std::string refusal =
@@ -82,7 +110,9 @@ HostArray ReadArray(py::handle source) {
       "Pass an array in host memory of booleans, integers, floats or complex numbers.";
   py::object array = py::reinterpret_borrow<py::object>(source);
   try {
-    if (!py::isinstance<py::array>(source)) {
+    if (!py::hasattr(source, "__dlpack__")) {  // Such as a number, for which an exception is slow.
+      array = py::module_::import("numpy").attr("asarray")(source);
+    } else if (!py::isinstance<py::array>(source)) {
       py::module_ numpy = py::module_::import("numpy");
       array = WithFlagsApplied(array);
       try {
@@ -130,6 +160,36 @@ py::object ToDlpack(const Buffer& buffer) {
   if (buffer.shape().type != ElementType::kBfloat16) return ToNumpy(buffer).attr("__dlpack__")();
   py::capsule capsule = CopyAs(py::dtype::of<uint16_t>(), buffer).attr("__dlpack__")();
   capsule.get_pointer<DlpackTensor>()->type_code = kDlpackBfloat;
+  return std::move(capsule);
+}
+
+py::object ToNumpyView(const Buffer& buffer, py::handle dtype) {
+  py::dtype own = NumpyType(buffer.shape().type);
+  if (!dtype.is_none() && !own.equal(dtype)) {
+    Raise(InvalidArgumentError(StrCat("Cannot view ", buffer.shape().ToString(), " as ",
+                                      std::string(py::str(dtype)), " without a copy."),
+                               "Leave copy=False out."));
+  }
+  return ViewAs(own, buffer.shape(), Unwrap(WaitForView(buffer)));
+}
+
+py::object ToDlpackView(const Buffer& buffer, int major_version) {
+  py::object numpy = py::module_::import("numpy");
+  if (major_version < 1 ||
+      numpy.attr("lib").attr("NumpyVersion")(numpy.attr("__version__")) < py::str("2.1.0")) {
+    throw py::buffer_error(
+        "Cannot export a read-only view: that needs a reader of DLPack 1.0, and NumPy 2.1. Upgrade "
+        "them, or leave copy=False out.");
+  }
+  StatusOr<View> view = WaitForView(buffer);
+  if (view.status().code() == StatusCode::kInvalidArgument) {  // The protocol names the exception.
+    throw py::buffer_error(StrCat(view.status().message(), " ", view.status().hint()));
+  }
+  bool is_bfloat = buffer.shape().type == ElementType::kBfloat16;
+  py::dtype type = NumpyType(is_bfloat ? ElementType::kUint16 : buffer.shape().type);
+  py::capsule capsule = ViewAs(type, buffer.shape(), Unwrap(std::move(view)))
+                            .attr("__dlpack__")("max_version"_a = std::pair(1, 0));
+  if (is_bfloat) capsule.get_pointer<VersionedDlpackTensor>()->tensor.type_code = kDlpackBfloat;
   return std::move(capsule);
 }
 

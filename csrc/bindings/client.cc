@@ -1,7 +1,10 @@
 #include "base/fork_guard.h"
 #include "base/lists.h"
 #include "base/text.h"
+#include "base/typed_path.h"
+#include "bindings/arrays.h"
 #include "bindings/bind.h"
+#include "pjrt/program.h"
 
 namespace pjrt_bridge::python {
 namespace {
@@ -22,22 +25,45 @@ Device DefaultDevice(const Client& client) {
   return client.devices().front();
 }
 
-py::object Compile(std::shared_ptr<Client> client, py::handle program, py::handle devices) {
-  if (!py::isinstance<py::str>(program) && !py::isinstance<py::bytes>(program) &&
-      !py::isinstance<py::bytearray>(program)) {
-    Raise(InvalidArgumentError(StrCat("Cannot compile a ", Py_TYPE(program.ptr())->tp_name, "."),
-                               "Pass StableHLO text as str, or bytecode as bytes."));
+// No program lacks a brace or an @, so a mistyped path can be told from one.
+bool IsPath(const std::string& text) {
+  constexpr size_t kLongestPath = 4096;
+  if (text.size() > kLongestPath || text.find('\0') != text.npos) return false;
+  if (text.find_first_of("{@") != text.npos) return IsFile(TypedPath(text));
+  return text.find_first_of("./") != text.npos || IsFile(TypedPath(text));
+}
+
+std::string ProgramBytes(py::handle program) {
+  if (py::isinstance<py::bytes>(program) || py::isinstance<py::bytearray>(program)) {
+    return program.cast<std::string>();
   }
-  std::string code = py::isinstance<py::str>(program)
-                         ? program.attr("encode")("utf-8", "replace").cast<std::string>()
-                         : program.cast<std::string>();
+  if (py::isinstance<py::str>(program)) {
+    auto text = program.attr("encode")("utf-8", "replace").cast<std::string>();
+    if (!IsPath(text)) return text;
+  } else if (!py::hasattr(program, "__fspath__")) {
+    Raise(InvalidArgumentError(StrCat("Cannot compile a ", Py_TYPE(program.ptr())->tp_name, "."),
+                               "Pass StableHLO text as str, bytecode as bytes, or a file's path."));
+  }
+  std::string path = FromText(program, "a program's path");
+  return Unwrap(WithoutGil([&] { return internal::ReadProgram(path); }));
+}
+
+py::object Compile(std::shared_ptr<Client> client, py::handle program, py::handle devices,
+                   bool donate) {
+  std::string code = ProgramBytes(program);
   std::vector<Device> targets;
   if (devices.is_none()) {
     targets.push_back(DefaultDevice(*client));
   } else {
     for (py::handle device : ToList(devices, "devices")) targets.push_back(ToDevice(device));
   }
-  Executable executable = Unwrap(WithoutGil([&] { return client->Compile(code, targets); }));
+  Executable executable =
+      Unwrap(WithoutGil([&] { return client->Compile(code, targets, {donate}); }));
+  if (donate && code.find("alias") == code.npos && code.find("buffer_donor") == code.npos) {
+    Warn(
+        "donate=True has no effect: the program marks no argument as donated. In JAX, export it "
+        "with donate_argnums.");
+  }
   return WrapExecutable(std::move(client), std::move(executable), code);
 }
 
@@ -63,7 +89,6 @@ void BindDevice(py::module_& module) {
 }
 
 void BindBuffer(py::module_& module) {
-  static constexpr char kMustCopy[] = "A Buffer can only be read by copying it to the host.";
   py::class_<Buffer, Holder<Buffer>>(module, "Buffer", "An immutable array in one device's memory.")
       .def_property_readonly(
           "shape",
@@ -73,20 +98,31 @@ void BindBuffer(py::module_& module) {
       .def_property_readonly("device", [](const Buffer& buffer) { return buffer.device(); })
       .def("numpy", ToNumpy, "Waits for the data and copies it to the host.")
       .def(
+          "block_until_ready",
+          [](py::object self) {
+            const Buffer& buffer = self.cast<const Buffer&>();
+            WaitFor(buffer);
+            Check(WithoutGil([&] { return buffer.BlockUntilReady(); }));
+            return self;
+          },
+          "Waits for the data, copies nothing, and raises the computation's error. Returns the "
+          "buffer.")
+      .def(
           "__array__",
           [](const Buffer& buffer, py::handle dtype, std::optional<bool> copy) {
-            if (copy == false) Raise(InvalidArgumentError(kMustCopy, "Leave copy=False out."));
+            if (copy == false) return ToNumpyView(buffer, dtype);
             return py::module_::import("numpy").attr("asarray")(ToNumpy(buffer), dtype);
           },
           "dtype"_a = py::none(), "copy"_a = py::none())
       .def(
           "__dlpack__",
-          [](const Buffer& buffer, py::handle, py::handle,
+          [](const Buffer& buffer, py::handle, std::optional<std::pair<int, int>> max_version,
              std::optional<std::pair<int, int>> device, std::optional<bool> copy) {
-            if (copy == false || device.value_or(kDlpackHost) != kDlpackHost) {
-              throw py::buffer_error(kMustCopy);
+            if (device.value_or(kDlpackHost) != kDlpackHost) {
+              throw py::buffer_error("A Buffer can only be exported to host memory.");
             }
-            return ToDlpack(buffer);
+            return copy == false ? ToDlpackView(buffer, max_version ? max_version->first : 0)
+                                 : ToDlpack(buffer);
           },
           py::kw_only(), "stream"_a = py::none(), "max_version"_a = py::none(),
           "dl_device"_a = py::none(), "copy"_a = py::none())
@@ -125,8 +161,9 @@ void BindClient(py::module_& module) {
             return client.global_devices();
           },
           "The devices of every process that forms this client.")
-      .def("compile", Compile, "program"_a, "devices"_a = py::none(),
-           "Compiles StableHLO text or bytecode, one replica per device.")
+      .def("compile", Compile, "program"_a, "devices"_a = py::none(), py::kw_only(),
+           "donate"_a = false,
+           "Compiles StableHLO text, bytecode or a file of either, one replica per device.")
       .def(
           "put",
           [](const Client& client, py::handle array, py::handle device) {

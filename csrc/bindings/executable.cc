@@ -87,8 +87,21 @@ py::object WrapExecutable(std::shared_ptr<Client> client, Executable executable,
 }
 
 void BindExecutable(py::module_& module) {
+  py::class_<Shape>(module, "_ArrayType", "The shape and dtype of a program's input or output.")
+      .def_property_readonly(
+          "shape", [](const Shape& shape) { return py::tuple(py::cast(shape.dimensions)); })
+      .def_property_readonly("dtype", [](const Shape& shape) { return NumpyType(shape.type); })
+      .def("__eq__", &Shape::operator==, py::is_operator())
+      .def("__hash__", [](const Shape& shape) { return py::hash(py::str(shape.ToString())); })
+      .def("__repr__", &Shape::ToString);
   py::class_<Program, Holder<Program>>(module, "Executable",
                                        "A compiled program, one replica per device.")
+      .def_property_readonly(
+          "inputs", [](const Program& program) { return Unwrap(program.executable.inputs()); },
+          "What one replica takes. Each has `shape` and `dtype`.")
+      .def_property_readonly(
+          "outputs", [](const Program& program) { return Unwrap(program.executable.outputs()); },
+          "What one replica returns. Each has `shape` and `dtype`.")
       .def(
           "__call__",
           [](const Program& program, py::args args) { return std::move(Run(program, {args})[0]); },

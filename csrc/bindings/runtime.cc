@@ -5,11 +5,13 @@ namespace pjrt_bridge::python {
 namespace {
 
 std::shared_ptr<Client> Init(py::handle accelerator, py::handle devices, py::handle plugin,
-                             py::handle options, bool distributed, py::handle store) {
+                             py::handle options, bool distributed, py::handle store,
+                             py::handle cache_dir) {
   InitOptions request;
   request.accelerator = FromText(accelerator, "accelerator");
   request.devices = DevicesText(devices);
   if (!plugin.is_none()) request.plugin = FromText(plugin, "plugin");
+  if (!cache_dir.is_none()) request.cache_dir = FromText(cache_dir, "cache_dir");
   request.options = ToOptions(options);
   request.distributed = distributed;
   auto chosen = py::reinterpret_borrow<py::object>(store);
@@ -60,7 +62,7 @@ std::shared_ptr<Client> InitializeFromPython(InitOptions options) {
 void BindRuntime(py::module_& module) {
   module.def("init", Init, "accelerator"_a = "auto", "devices"_a = "auto", py::kw_only(),
              "plugin"_a = py::none(), "options"_a = py::none(), "distributed"_a = false,
-             "store"_a = py::none(),
+             "store"_a = py::none(), "cache_dir"_a = py::none(),
              "The process's one client, made if there is none. Thread-safe and idempotent.");
   module.def("is_initialized", IsInitialized, "Whether this process has a client that it can use.");
   module.attr("_on_shutdown") = py::list();

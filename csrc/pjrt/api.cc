@@ -105,4 +105,10 @@ Options FromNamedValues(const PJRT_NamedValue* values, size_t count) {
   return options;
 }
 
+Options PluginAttributes(const PJRT_Api* api) {
+  PJRT_ARGS(PJRT_Plugin_Attributes, plugin);
+  if (!PJRT_CALL(api, PJRT_Plugin_Attributes, plugin).ok()) return {};
+  return FromNamedValues(plugin.attributes, plugin.num_attributes);
+}
+
 }  // namespace pjrt_bridge::internal

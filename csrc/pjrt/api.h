@@ -50,4 +50,7 @@ Status Await(const PJRT_Api* api, PJRT_Event* event);
 std::vector<PJRT_NamedValue> ToNamedValues(const Options& options);
 Options FromNamedValues(const PJRT_NamedValue* values, size_t count);
 
+// Empty if the plugin does not say.
+Options PluginAttributes(const PJRT_Api* api);
+
 }  // namespace pjrt_bridge::internal

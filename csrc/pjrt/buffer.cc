@@ -64,7 +64,57 @@ void ToRowMajor(const std::vector<char>& source, const Shape& shape, const Layou
   }
 }
 
+Status AwaitData(const internal::BufferState& buffer) {
+  PJRT_ARGS(PJRT_Buffer_ReadyEvent, ready);
+  ready.buffer = buffer.raw;
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(buffer.api(), PJRT_Buffer_ReadyEvent, ready));
+  return internal::Await(buffer.api(), ready.event);
+}
+
+// Keeps a buffer alive, and from being donated.
+struct Reader {
+  ~Reader() {
+    PJRT_ARGS(PJRT_Buffer_DecreaseExternalReferenceCount, unpin);
+    unpin.buffer = buffer->raw;
+    if (pinned) (void)PJRT_CALL(buffer->api(), PJRT_Buffer_DecreaseExternalReferenceCount, unpin);
+    --buffer->readers;
+  }
+
+  std::shared_ptr<internal::BufferState> buffer;
+  bool pinned = false;  // Whether the plugin was told not to move the data.
+};
+
+StatusOr<std::unique_ptr<Reader>> StartReading(
+    const std::shared_ptr<internal::BufferState>& buffer) {
+  int readers = buffer->readers;
+  do {
+    if (readers == internal::BufferState::kUsedUp) return internal::UsedUpError("This buffer");
+  } while (!buffer->readers.compare_exchange_weak(readers, readers + 1));
+  return std::unique_ptr<Reader>(new Reader{buffer});
+}
+
+Status NoHostType() {
+  return Status(StatusCode::kUnimplemented, "The host has no type for this buffer's elements.",
+                "Convert them in the program, to float32 for example.");
+}
+
 }  // namespace
+
+Status internal::UsedUpError(const std::string& what) {
+  return FailedPreconditionError(
+      what + " was donated to a program, which used it up.",
+      "Use that program's result in its place, or compile without donate.");
+}
+
+internal::BufferState::~BufferState() {
+  if (raw == nullptr) return;
+  PJRT_ARGS(PJRT_Buffer_Destroy, destroy);
+  destroy.buffer = raw;
+  (void)PJRT_CALL(api(), PJRT_Buffer_Destroy, destroy);
+}
+
+Buffer::Buffer(PJRT_Buffer* raw, Device device)
+    : state_(std::make_shared<internal::BufferState>(raw, device)), device_(std::move(device)) {}
 
 StatusOr<Buffer> Buffer::Adopt(PJRT_Buffer* raw, Device device) {
   Buffer buffer(raw, std::move(device));
@@ -80,49 +130,74 @@ StatusOr<Buffer> Buffer::Adopt(PJRT_Buffer* raw, Device device) {
 }
 
 Buffer::Buffer(Buffer&& other) noexcept
-    : raw_(std::exchange(other.raw_, nullptr)),
-      device_(other.device_),
-      shape_(std::move(other.shape_)) {}
+    : state_(std::move(other.state_)), device_(other.device_), shape_(std::move(other.shape_)) {}
 
 Buffer& Buffer::operator=(Buffer&& other) noexcept {
-  std::swap(raw_, other.raw_);
+  std::swap(state_, other.state_);
   std::swap(device_, other.device_);
   std::swap(shape_, other.shape_);
   return *this;
 }
 
-Buffer::~Buffer() {
-  if (raw_ == nullptr) return;
-  PJRT_ARGS(PJRT_Buffer_Destroy, destroy);
-  destroy.buffer = raw_;
-  (void)PJRT_CALL(device_.state().client->api(), PJRT_Buffer_Destroy, destroy);
+Buffer::~Buffer() = default;
+
+PJRT_Buffer* Buffer::raw() const { return state_ == nullptr ? nullptr : state_->raw; }
+
+Status Buffer::CheckReadable() const {
+  if (raw() == nullptr) return InvalidArgumentError("Cannot read a buffer that was moved from.");
+  if (state_->readers == internal::BufferState::kUsedUp)
+    return internal::UsedUpError("This buffer");
+  return OkStatus();
+}
+
+Status Buffer::BlockUntilReady() const {
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckReadable());
+  return AwaitData(*state_);
+}
+
+StatusOr<std::shared_ptr<const void>> Buffer::View() const {
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckReadable());
+  if (!shape_.ByteSize()) return NoHostType();
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::shared_ptr<Reader> reader, StartReading(state_));
+  const PJRT_Api* api = state_->api();
+  PJRT_ARGS(PJRT_Buffer_IsOnCpu, where);
+  PJRT_ARGS(PJRT_Buffer_IncreaseExternalReferenceCount, pin);
+  PJRT_ARGS(PJRT_Buffer_OpaqueDeviceMemoryDataPointer, address);
+  where.buffer = pin.buffer = address.buffer = raw();
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(api, PJRT_Buffer_IsOnCpu, where));
+  size_t rank = shape_.dimensions.size();
+  if (!where.is_on_cpu || LayoutOnDevice(api, raw(), rank) != RowMajor(rank)) {
+    return InvalidArgumentError(
+        StrCat("Cannot view ", shape_.ToString(), " without a copy: device ", device_.id(),
+               where.is_on_cpu ? " does not hold it in row-major order."
+                               : " does not hold it in host memory."),
+        "Read it by copying: leave copy=False out.");
+  }
+  PJRT_BRIDGE_RETURN_IF_ERROR(AwaitData(*state_));
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(api, PJRT_Buffer_IncreaseExternalReferenceCount, pin));
+  reader->pinned = true;
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(api, PJRT_Buffer_OpaqueDeviceMemoryDataPointer, address));
+  return std::shared_ptr<const void>(reader, address.device_memory_ptr);
 }
 
 Status Buffer::CopyToHost(void* out, size_t size) const {
-  if (raw_ == nullptr) return InvalidArgumentError("Cannot read a buffer that was moved from.");
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckReadable());
   std::optional<size_t> needed = shape_.ByteSize();
-  if (!needed) {
-    return Status(StatusCode::kUnimplemented, "The host has no type for this buffer's elements.",
-                  "Convert them in the program, to float32 for example.");
-  }
+  if (!needed) return NoHostType();
   if (size < *needed || (out == nullptr && *needed > 0)) {
     return InvalidArgumentError(StrCat("Cannot copy ", shape_.ToString(), " (", *needed,
                                        " bytes) into ", out ? size : 0, " bytes."));
   }
-  const PJRT_Api* api = device_.state().client->api();
-  if (*needed == 0) {
-    PJRT_ARGS(PJRT_Buffer_ReadyEvent, ready);
-    ready.buffer = raw_;
-    PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(api, PJRT_Buffer_ReadyEvent, ready));
-    return internal::Await(api, ready.event);
-  }
+  if (*needed == 0) return AwaitData(*state_);
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader, StartReading(state_));
+  const PJRT_Api* api = state_->api();
 
   // Some plugins ignore the layout that they are asked for, so they are asked for their own.
   size_t rank = shape_.dimensions.size();
-  Layout layout = LayoutOnDevice(api, raw_, rank);
-  if (layout == RowMajor(rank)) return Transfer(api, raw_, layout, out, *needed);
+  Layout layout = LayoutOnDevice(api, raw(), rank);
+  if (layout == RowMajor(rank)) return Transfer(api, raw(), layout, out, *needed);
   std::vector<char> staged(*needed);
-  PJRT_BRIDGE_RETURN_IF_ERROR(Transfer(api, raw_, layout, staged.data(), *needed));
+  PJRT_BRIDGE_RETURN_IF_ERROR(Transfer(api, raw(), layout, staged.data(), *needed));
   ToRowMajor(staged, shape_, layout, static_cast<char*>(out));
   return OkStatus();
 }

@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "pjrt/element_types.h"
+#include "pjrt/program.h"
 #include "pjrt/quiet_logs.h"
 #include "pjrt/state.h"
 
@@ -64,11 +65,13 @@ ClientState::~ClientState() {
 StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
                                                           const Options& options,
                                                           std::shared_ptr<KeyValueStore> store,
-                                                          CompilerTraits compiler) {
+                                                          CompilerTraits compiler,
+                                                          std::optional<CompileCache> cache) {
   auto client = std::make_shared<ClientState>();
   client->plugin = &plugin;
   client->store = std::move(store);
   client->compiler = std::move(compiler);
+  client->cache = std::move(cache);
   std::vector<PJRT_NamedValue> values = ToNamedValues(options);
   PJRT_ARGS(PJRT_Client_Create, create);
   create.create_options = values.data();
@@ -113,8 +116,8 @@ Status Client::CheckOwns(const Device& device) const {
                               "After shutdown(), take the devices from the new client.");
 }
 
-StatusOr<Executable> Client::Compile(std::string_view program,
-                                     const std::vector<Device>& devices) const {
+StatusOr<Executable> Client::Compile(std::string_view program, const std::vector<Device>& devices,
+                                     const CompileOptions& options) const {
   for (const Device& device : devices) {
     PJRT_BRIDGE_RETURN_IF_ERROR(CheckOwns(device));
     if (std::count(devices.begin(), devices.end(), device) > 1) {
@@ -127,7 +130,14 @@ StatusOr<Executable> Client::Compile(std::string_view program,
     return InvalidArgumentError("Cannot compile for none of this process's devices.",
                                 "List at least one of devices().");
   }
-  return internal::CompileProgram(state_, program, devices);
+  return internal::CompileProgram(state_, program, devices, options);
+}
+
+StatusOr<Executable> Client::CompileFile(const std::string& path,
+                                         const std::vector<Device>& devices,
+                                         const CompileOptions& options) const {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::string program, internal::ReadProgram(path));
+  return Compile(program, devices, options);
 }
 
 StatusOr<Buffer> Client::Put(const void* data, size_t size, const Shape& shape,

@@ -1,5 +1,7 @@
 #include "base/lists.h"
+#include "base/text.h"
 #include "pjrt/compile_failure.h"
+#include "pjrt/compiler_settings.h"
 #include "pjrt/program.h"
 #include "pjrt/protos.h"
 #include "pjrt/quiet_logs.h"
@@ -27,15 +29,22 @@ std::optional<Signature> SignatureOf(const PJRT_Api* api, PJRT_Executable* execu
   return ReadSignature({program.format, program.format_size}, code);
 }
 
-Status Describe(PJRT_Executable* unloaded, ExecutableState& state) {
+Status Describe(PJRT_Executable* unloaded, const CompileOptions& options, ExecutableState& state) {
   const PJRT_Api* api = state.client->api();
-  if (std::optional<Signature> signature = SignatureOf(api, unloaded)) {
-    if (!signature->plain) {
-      return InvalidArgumentError(
-          "Cannot run a program whose main takes or returns a tuple, a token or a dynamic shape.",
-          "Pass and return tensors of fixed shape.");
+  state.signature = SignatureOf(api, unloaded);
+  if (state.signature && !state.signature->plain) {
+    return InvalidArgumentError(
+        "Cannot run a program whose main takes or returns a tuple, a token or a dynamic shape.",
+        "Pass and return tensors of fixed shape.");
+  }
+  if (options.donate) {
+    if (!state.signature) {
+      return Status(
+          StatusCode::kUnimplemented,
+          "Cannot donate: the plugin does not reveal which arguments a program overwrites.",
+          "Leave donate out, or upgrade the plugin.");
     }
-    state.parameters = std::move(signature->parameters);
+    state.donated = state.signature->donatable;
   }
   PJRT_ARGS(PJRT_Executable_NumOutputs, outputs);
   outputs.executable = unloaded;
@@ -63,20 +72,29 @@ std::vector<int> ReplicaIds(const CompilerTraits& compiler, std::string_view cod
   return ids;
 }
 
-}  // namespace
-
-ExecutableState::~ExecutableState() {
-  if (raw == nullptr) return;
-  PJRT_ARGS(PJRT_LoadedExecutable_Destroy, destroy);
-  destroy.executable = raw;
-  (void)PJRT_CALL(client->api(), PJRT_LoadedExecutable_Destroy, destroy);
+StatusOr<PJRT_LoadedExecutable*> CallCompiler(const ClientState& client, std::string& code,
+                                              const std::string& proto, size_t replica_count) {
+  constexpr std::string_view kFormat = "mlir";
+  PJRT_Program program = NewProgram();
+  program.code = code.data();
+  program.code_size = code.size();
+  program.format = kFormat.data();
+  program.format_size = kFormat.size();
+  PJRT_ARGS(PJRT_Client_Compile, compile);
+  compile.client = client.raw;
+  compile.program = &program;
+  compile.compile_options = proto.data();
+  compile.compile_options_size = proto.size();
+  NoteCompilerSettings(client.plugin->path());
+  Status status = PJRT_CALL(client.api(), PJRT_Client_Compile, compile);
+  if (!status.ok()) return ExplainCompileFailure(client, code, replica_count, status);
+  return compile.executable;
 }
 
-StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
-                                    std::string_view given, const std::vector<Device>& devices) {
-  PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::string code, PrepareProgram(given, devices.size()));
-  PJRT_BRIDGE_RETURN_IF_ERROR(CheckRefusals(client->compiler, code));
+// Takes the prepared `code` from the cache, or else compiles it and puts it there.
+StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std::string code,
+                           const std::vector<Device>& devices, const CompileOptions& options,
+                           const Options& xla_options) {
   auto state = std::make_shared<ExecutableState>();
   state->client = client;
   for (const Device& device : devices) {
@@ -89,35 +107,61 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
     }
   }
 
-  constexpr std::string_view kFormat = "mlir";
-  PJRT_Program program = NewProgram();
-  program.code = code.data();
-  program.code_size = code.size();
-  program.format = kFormat.data();
-  program.format_size = kFormat.size();
-  std::string options = CompileOptions(ids);
-  PJRT_ARGS(PJRT_Client_Compile, compile);
-  compile.client = client->raw;
-  compile.program = &program;
-  compile.compile_options = options.data();
-  compile.compile_options_size = options.size();
-  {
-    QuietLogs quiet;
-    Status status = PJRT_CALL(client->api(), PJRT_Client_Compile, compile);
-    if (!status.ok()) return ExplainCompileFailure(*client, code, ids.size(), status);
+  QuietLogs quiet;
+  const std::optional<CompileCache>& cache = client->cache;
+  std::string proto = CompileOptionsProto(ids, xla_options), key;
+  if (cache) {
+    key = cache->Key(*client, code, StrCat(options.donate, proto));
+    state->raw = cache->Load(*client, key);
   }
-  state->raw = compile.executable;
+  bool is_new = state->raw == nullptr;
+  if (is_new) {
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(state->raw, CallCompiler(*client, code, proto, ids.size()));
+  }
 
   PJRT_ARGS(PJRT_LoadedExecutable_GetExecutable, unloaded);
   unloaded.loaded_executable = state->raw;
   PJRT_BRIDGE_RETURN_IF_ERROR(
       PJRT_CALL(client->api(), PJRT_LoadedExecutable_GetExecutable, unloaded));
-  Status described = Describe(unloaded.executable, *state);
+  Status described = Describe(unloaded.executable, options, *state);
+  if (cache && is_new && described.ok()) cache->Store(*client, key, unloaded.executable);
   PJRT_ARGS(PJRT_Executable_Destroy, destroy);
   destroy.executable = unloaded.executable;
   PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(client->api(), PJRT_Executable_Destroy, destroy));
   PJRT_BRIDGE_RETURN_IF_ERROR(described);
   return Executable(std::move(state));
+}
+
+// The probe runs before the client's first program, so it waits behind none.
+StatusOr<CompilerFaults> FaultsOf(const std::shared_ptr<const ClientState>& state) {
+  if (state->platform != "cpu") return CompilerFaults{};
+  std::lock_guard lock(state->faults_mutex);
+  if (!state->faults) {
+    Client client(state, {DevicesOf(state, true)[0]});
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(Executable probe,
+                                 Build(state, std::string(kFaultProbe), client.devices(), {}, {}));
+    PJRT_BRIDGE_ASSIGN_OR_RETURN(state->faults, FindFaults(client, probe));
+  }
+  return *state->faults;
+}
+
+}  // namespace
+
+ExecutableState::~ExecutableState() {
+  if (raw == nullptr) return;
+  PJRT_ARGS(PJRT_LoadedExecutable_Destroy, destroy);
+  destroy.executable = raw;
+  (void)PJRT_CALL(client->api(), PJRT_LoadedExecutable_Destroy, destroy);
+}
+
+StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
+                                    std::string_view given, const std::vector<Device>& devices,
+                                    const CompileOptions& options) {
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::string code, PrepareProgram(given, devices.size()));
+  PJRT_BRIDGE_RETURN_IF_ERROR(CheckRefusals(client->compiler, code));
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(CompilerFaults faults, FaultsOf(client));
+  return Build(client, std::move(code), devices, options, Workarounds(faults, XlaFlags()));
 }
 
 }  // namespace pjrt_bridge::internal

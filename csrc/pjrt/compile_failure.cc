@@ -14,9 +14,7 @@ struct Explanation {
 
 // The newest StableHLO that the plugin reads; empty if it does not say.
 std::vector<int64_t> StablehloVersionOf(const PJRT_Api* api) {
-  PJRT_ARGS(PJRT_Plugin_Attributes, plugin);
-  if (!PJRT_CALL(api, PJRT_Plugin_Attributes, plugin).ok()) return {};
-  Options attributes = FromNamedValues(plugin.attributes, plugin.num_attributes);
+  Options attributes = PluginAttributes(api);
   auto* version = std::get_if<std::vector<int64_t>>(&attributes["stablehlo_current_version"]);
   return version != nullptr ? *version : std::vector<int64_t>();
 }

@@ -1,14 +1,15 @@
-#include <numeric>
-
+#include "base/lists.h"
 #include "base/text.h"
 #include "pjrt/state.h"
 
 namespace pjrt_bridge {
 namespace {
 
+using internal::BufferState;
+
 // Plugins compare only sizes in bytes, or nothing, and some abort on a mismatch.
 Status CheckArguments(const std::vector<const Buffer*>& arguments, size_t expected_count,
-                      const Device& device, const std::optional<std::vector<Shape>>& parameters) {
+                      const Device& device, const std::optional<internal::Signature>& signature) {
   if (arguments.size() != expected_count) {
     return InvalidArgumentError(
         StrCat("The program takes ", Counted(expected_count, "argument"), ", but device ",
@@ -29,19 +30,73 @@ Status CheckArguments(const std::vector<const Buffer*>& arguments, size_t expect
                  device.id(), "."),
           "Put it on that device.");
     }
-    if (parameters && !(buffer->shape() == (*parameters)[index])) {
+    if (signature && !(buffer->shape() == signature->parameters[index])) {
       return InvalidArgumentError(
           StrCat("Argument ", index, " is ", buffer->shape().ToString(), ", but the program takes ",
-                 (*parameters)[index].ToString(), "."),
+                 signature->parameters[index].ToString(), "."),
           "Convert it to that type and shape.");
     }
   }
   return OkStatus();
 }
 
+// The buffers that one run uses up. Unless it starts, they get back what the plugin did not take.
+class Donations {
+ public:
+  ~Donations() {
+    for (BufferState* buffer : taken_) {
+      PJRT_ARGS(PJRT_Buffer_IsDeleted, ask);
+      ask.buffer = buffer->raw;
+      if (PJRT_CALL(buffer->api(), PJRT_Buffer_IsDeleted, ask).ok() && !ask.is_deleted)
+        buffer->readers = 0;
+    }
+  }
+
+  // Call it for a replica's donated arguments first, and then for those that it keeps.
+  Status Admit(BufferState& buffer, int64_t index, bool donated) {
+    int readers = donated ? 0 : buffer.readers.load();
+    if (donated && buffer.readers.compare_exchange_strong(readers, BufferState::kUsedUp)) {
+      taken_.push_back(&buffer);
+      return OkStatus();
+    }
+    if (readers != BufferState::kUsedUp) {
+      if (!donated) return OkStatus();
+      return FailedPreconditionError(
+          StrCat("Cannot donate argument ", index,
+                 ": it has a live view, or another thread is reading it."),
+          "Delete the arrays that you made from it with copy=False, or read it by copying.");
+    }
+    if (!Contains(taken_, &buffer)) return internal::UsedUpError(StrCat("Argument ", index));
+    return InvalidArgumentError(
+        StrCat("Cannot pass a buffer as argument ", index, " and also donate it as another."),
+        "Put a second copy on the device.");
+  }
+
+  void NoteStarted() { taken_.clear(); }
+
+ private:
+  std::vector<BufferState*> taken_;
+};
+
+Status NoSignature() {
+  return Status(StatusCode::kUnimplemented,
+                "The plugin does not reveal what a program takes and returns.",
+                "Read the types of the program's main, or upgrade the plugin.");
+}
+
 }  // namespace
 
 const std::vector<Device>& Executable::devices() const { return state_->devices; }
+
+StatusOr<std::vector<Shape>> Executable::inputs() const {
+  if (!state_->signature) return NoSignature();
+  return state_->signature->parameters;
+}
+
+StatusOr<std::vector<Shape>> Executable::outputs() const {
+  if (!state_->signature) return NoSignature();
+  return state_->signature->results;
+}
 
 StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
     const std::vector<std::vector<const Buffer*>>& arguments) const {
@@ -51,7 +106,16 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
                                        ", but was given arguments for ", arguments.size(), "."),
                                 "Call run() with one list of arguments per device.");
   }
-  size_t input_count = state_->parameters ? state_->parameters->size() : arguments[0].size();
+  size_t input_count =
+      state_->signature ? state_->signature->parameters.size() : arguments[0].size();
+  const std::vector<int64_t>& donated = state_->donated;
+  std::vector<int64_t> kept;
+  kept.reserve(input_count);
+  for (size_t index = 0; index < input_count; ++index) {
+    if (!std::binary_search(donated.begin(), donated.end(), int64_t(index))) kept.push_back(index);
+  }
+
+  Donations donations;
   size_t output_count = state_->output_count;
   std::vector<PJRT_Buffer*> inputs, outputs(devices.size() * output_count);
   inputs.reserve(devices.size() * input_count);
@@ -59,14 +123,18 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
   std::vector<PJRT_Buffer**> output_lists;
   for (int replica : state_->plugin_order) {
     PJRT_BRIDGE_RETURN_IF_ERROR(
-        CheckArguments(arguments[replica], input_count, devices[replica], state_->parameters));
+        CheckArguments(arguments[replica], input_count, devices[replica], state_->signature));
+    for (bool is_donated : {true, false}) {
+      for (int64_t index : is_donated ? donated : kept) {
+        PJRT_BRIDGE_RETURN_IF_ERROR(
+            donations.Admit(*arguments[replica][index]->state_, index, is_donated));
+      }
+    }
     input_lists.push_back(inputs.data() + inputs.size());
     for (const Buffer* buffer : arguments[replica]) inputs.push_back(buffer->raw());
     output_lists.push_back(outputs.data() + replica * output_count);
   }
 
-  std::vector<int64_t> kept(input_count);
-  std::iota(kept.begin(), kept.end(), 0);
   PJRT_ExecuteOptions options = {};
   options.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE;
   options.non_donatable_input_indices = kept.data();
@@ -80,6 +148,7 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
   execute.output_lists = output_lists.data();
   PJRT_BRIDGE_RETURN_IF_ERROR(
       PJRT_CALL(state_->client->api(), PJRT_LoadedExecutable_Execute, execute));
+  donations.NoteStarted();
 
   std::vector<std::vector<Buffer>> results(devices.size());
   Status failure;  // Every output is adopted even after a failure, so that none leaks.

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "pjrt/api.h"
+#include "pjrt/compiler_settings.h"
 
 namespace pjrt_bridge {
 namespace {
@@ -81,6 +82,7 @@ StatusOr<const Plugin*> Plugin::Load(const std::string& path) {
   std::string file = CanonicalPath(path);
 
   internal::PluginClaim claim;
+  internal::NoteCompilerSettings(file);
   static auto* const mutex = new std::mutex();
   static auto* const loaded = new std::map<std::string, Plugin>();
   std::lock_guard lock(*mutex);

@@ -1,6 +1,7 @@
 #include "pjrt/program.h"
 
 #include "base/text.h"
+#include "base/typed_path.h"
 #include "pjrt/bytecode.h"
 #include "pjrt/compile_failure.h"
 #include "pjrt/program_text.h"
@@ -44,6 +45,18 @@ bool HasOnlyWholeGroups(std::string_view text) {
 }
 
 }  // namespace
+
+StatusOr<std::string> ReadProgram(const std::string& path) {
+  std::string file = IsFile(path) ? path : TypedPath(path);
+  std::string refusal = StrCat("Cannot compile the program in ", file, ": ");
+  if (!IsFile(file)) {
+    return NotFoundError(refusal + "there is no such file.",
+                         "Name a file of StableHLO text or bytecode.");
+  }
+  if (std::optional<std::string> program = ReadFile(file)) return *std::move(program);
+  return Status(StatusCode::kPermissionDenied, refusal + "the file cannot be opened.",
+                "Check its permissions.");
+}
 
 StatusOr<std::string> PrepareProgram(std::string_view program, size_t replica_count) {
   if (StartsWith(program, kByteOrderMark)) program.remove_prefix(kByteOrderMark.size());

@@ -9,6 +9,9 @@
 // A program, as text or bytecode, on its way to the plugin.
 namespace pjrt_bridge::internal {
 
+// The bytes of the file at `path`, which is as people type it.
+PJRT_BRIDGE_API StatusOr<std::string> ReadProgram(const std::string& path);
+
 // What to hand to the plugin, or why the program would crash it or give a wrong answer.
 StatusOr<std::string> PrepareProgram(std::string_view program, size_t replica_count);
 

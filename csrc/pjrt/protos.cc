@@ -1,5 +1,7 @@
 #include "pjrt/protos.h"
 
+#include <set>
+
 #include "pjrt/element_types.h"
 
 namespace pjrt_bridge::internal {
@@ -75,6 +77,10 @@ constexpr uint64_t kTuple = 13, kToken = 17;
 
 uint64_t TypeOf(std::string_view shape) { return Decode(Field(shape, kElementType)); }
 
+Shape ToShape(std::string_view shape) {
+  return {FromXlaType(TypeOf(shape)), Integers(shape, kDimensions)};
+}
+
 bool IsPlain(std::string_view shape) {
   for (int64_t is_dynamic : Integers(shape, kIsDynamicDimension)) {
     if (is_dynamic) return false;
@@ -82,10 +88,22 @@ bool IsPlain(std::string_view shape) {
   return TypeOf(shape) != kTuple && TypeOf(shape) != kToken;
 }
 
+// Those that an HloModuleProto ties to a result, and those that it only offers.
+std::vector<int64_t> DonatableParameters(std::string_view module) {
+  constexpr int kAliases = 8, kDonors = 18, kEntries = 1, kAliasedParameter = 2, kDonor = 1;
+  std::set<int64_t> parameters;
+  for (auto [list, number] : {std::pair(kAliases, kAliasedParameter), {kDonors, kDonor}}) {
+    for (std::string_view entry : Fields(Field(module, list), kEntries)) {
+      parameters.insert(Decode(Field(entry, number)));
+    }
+  }
+  return {parameters.begin(), parameters.end()};
+}
+
 }  // namespace
 
-std::string CompileOptions(const std::vector<int>& device_ids) {
-  constexpr int kBuildOptions = 3;
+std::string CompileOptionsProto(const std::vector<int>& device_ids, const Options& xla_options) {
+  constexpr int kBuildOptions = 3, kOverrides = 7, kName = 1, kValue = 2, kText = 1, kFlag = 2;
   constexpr int kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5, kAssignment = 9;
   constexpr int kReplicaCount = 1, kComputationCount = 2, kComputationDevices = 3, kDeviceIds = 1;
   std::string ids;
@@ -93,30 +111,39 @@ std::string CompileOptions(const std::vector<int>& device_ids) {
   std::string assignment = IntegerField(kReplicaCount, device_ids.size()) +
                            IntegerField(kComputationCount, 1) +
                            BytesField(kComputationDevices, BytesField(kDeviceIds, ids));
+  std::string overrides;
+  for (const auto& [name, value] : xla_options) {
+    const std::string* text = std::get_if<std::string>(&value);
+    std::string typed =
+        text ? BytesField(kText, *text) : IntegerField(kFlag, std::get<bool>(value));
+    overrides += BytesField(kOverrides, BytesField(kName, name) + BytesField(kValue, typed));
+  }
   // Each is written, because XLA reads an omitted field as 0 and not as its usual default.
   return BytesField(kBuildOptions,
                     IntegerField(kDeviceOrdinal, -1) + IntegerField(kReplicas, device_ids.size()) +
-                        IntegerField(kPartitions, 1) + BytesField(kAssignment, assignment));
+                        IntegerField(kPartitions, 1) + BytesField(kAssignment, assignment)) +
+         overrides;
 }
 
 std::optional<Signature> ReadSignature(std::string_view format, std::string_view program) {
   constexpr int kModule = 1, kProgramShape = 4, kParameters = 1, kResult = 2;
   if (format != "hlo" && format != "hlo_with_config") return std::nullopt;
-  std::string_view shapes =
-      Field(format == "hlo" ? program : Field(program, kModule), kProgramShape);
+  std::string_view module = format == "hlo" ? program : Field(program, kModule);
+  std::string_view shapes = Field(module, kProgramShape);
   if (shapes.empty()) return std::nullopt;
 
   Signature signature;
   for (std::string_view parameter : Fields(shapes, kParameters)) {
-    signature.parameters.push_back(
-        {FromXlaType(TypeOf(parameter)), Integers(parameter, kDimensions)});
+    signature.parameters.push_back(ToShape(parameter));
     signature.plain &= IsPlain(parameter);
   }
   std::string_view result = Field(shapes, kResult);
   for (std::string_view output :
        TypeOf(result) == kTuple ? Fields(result, kTupleShapes) : std::vector{result}) {
+    signature.results.push_back(ToShape(output));
     signature.plain &= IsPlain(output);
   }
+  signature.donatable = DonatableParameters(module);
   return signature;
 }
 

@@ -1,6 +1,12 @@
 #pragma once
 
+#include <atomic>
+#include <mutex>
+
 #include "pjrt/api.h"
+#include "pjrt/compile_cache.h"
+#include "pjrt/compiler_faults.h"
+#include "pjrt/protos.h"
 #include "pjrt_bridge/client.h"
 #include "pjrt_bridge/compiler_traits.h"
 #include "pjrt_bridge/key_value_store.h"
@@ -31,7 +37,27 @@ struct ClientState {
   std::string platform;
   std::string platform_version;
   std::vector<DeviceState> devices;
+  std::optional<CompileCache> cache;
+
+  mutable std::mutex faults_mutex;
+  mutable std::optional<CompilerFaults> faults;  // Found at the first compile.
 };
+
+// Shared by a Buffer and its views.
+struct BufferState {
+  static constexpr int kUsedUp = -1;
+
+  BufferState(PJRT_Buffer* raw, Device device) : raw(raw), device(std::move(device)) {}
+  ~BufferState();
+  const PJRT_Api* api() const { return device.state().client->api(); }
+
+  PJRT_Buffer* const raw;
+  const Device device;
+  std::atomic<int> readers{0};  // Its views and the copies under way, or kUsedUp.
+};
+
+// `what` begins the sentence, as in "Argument 2".
+Status UsedUpError(const std::string& what);
 
 struct ExecutableState {
   ~ExecutableState();
@@ -41,7 +67,8 @@ struct ExecutableState {
   std::vector<Device> devices;
   // The plugin takes arguments in its own order of replicas. These are their places in `devices`.
   std::vector<int> plugin_order;
-  std::optional<std::vector<Shape>> parameters;  // Nothing if the plugin does not reveal them.
+  std::optional<Signature> signature;  // Nothing if the plugin does not reveal it.
+  std::vector<int64_t> donated;        // The parameters that a run uses up, in ascending order.
   size_t output_count = 0;
 };
 
@@ -49,7 +76,8 @@ struct ExecutableState {
 StatusOr<std::shared_ptr<const ClientState>> CreateClient(const Plugin& plugin,
                                                           const Options& options,
                                                           std::shared_ptr<KeyValueStore> store,
-                                                          CompilerTraits compiler);
+                                                          CompilerTraits compiler,
+                                                          std::optional<CompileCache> cache);
 
 // Every device of the client, or only this process's, in the plugin's order.
 std::vector<Device> DevicesOf(const std::shared_ptr<const ClientState>& client,
@@ -59,6 +87,7 @@ std::vector<Device> DevicesOf(const std::shared_ptr<const ClientState>& client,
 void AttachStore(KeyValueStore& store, PJRT_Client_Create_Args& args);
 
 StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& client,
-                                    std::string_view program, const std::vector<Device>& devices);
+                                    std::string_view program, const std::vector<Device>& devices,
+                                    const CompileOptions& options);
 
 }  // namespace pjrt_bridge::internal

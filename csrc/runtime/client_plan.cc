@@ -2,6 +2,7 @@
 
 #include "base/lists.h"
 #include "base/text.h"
+#include "base/typed_path.h"
 #include "discovery/holders.h"
 #include "discovery/plugin_search.h"
 #include "discovery/variables.h"
@@ -72,6 +73,10 @@ StatusOr<OwnDevices> SelectOwnDevices(Request request, const Choice& choice,
   return OwnDevices{share.indices, environment, plan.warnings};
 }
 
+std::string CacheDirectory(const std::string& typed) {
+  return Trim(typed).empty() ? "" : TypedPath(typed);
+}
+
 StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request) {
   ClientPlan plan{options.host ? *options.host : Host::Current()};
   PJRT_BRIDGE_ASSIGN_OR_RETURN(Placement placement, PlacementOn(plan.host));
@@ -102,6 +107,10 @@ StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& reque
   PJRT_BRIDGE_ASSIGN_OR_RETURN(plan.setup, plan.accelerator->SetUpClient(plan.host, plan.request));
   plan.setup.environment.merge(own.environment);
   for (const auto& [name, value] : options.options) plan.setup.options[name] = value;
+  plan.cache_dir = CacheDirectory(options.cache_dir);
+  if (plan.cache_dir.empty()) {
+    plan.cache_dir = CacheDirectory(plan.host.Variable("PJRT_BRIDGE_CACHE_DIR").value_or(""));
+  }
   return plan;
 }
 

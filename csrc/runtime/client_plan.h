@@ -27,9 +27,13 @@ struct ClientPlan {
   int available = 0;    // The number of devices that "all" means.
   bool counted = true;  // False if that number is no forecast, so that the plugin may differ.
   std::shared_ptr<ClientStore> store = nullptr;
+  std::string cache_dir = "";  // Canonical, or empty for no cache.
   std::string detection_warning = "";
   std::vector<std::string> warnings = {};
 };
+
+// The canonical form of a cache directory as it was typed. Empty if that is blank.
+std::string CacheDirectory(const std::string& typed);
 
 StatusOr<ClientPlan> PlanClient(const InitOptions& options, const Request& request);
 

@@ -80,16 +80,37 @@ StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, Cli
   return NotFoundError(mismatch, "Compare `pjrt-bridge devices` with what the driver reports.");
 }
 
+// Nothing, with a warning, where a cache was asked for and the client has to do without.
+StatusOr<std::optional<CompileCache>> OpenCache(ClientPlan& plan) {
+  std::optional<CompileCache> none;
+  if (plan.cache_dir.empty()) return none;
+  // Such processes may share out a compile, and would wait for ever for one that found an entry.
+  if (plan.store != nullptr) {
+    plan.warnings.push_back(StrCat("A client with distributed=True keeps no compiled programs, so ",
+                                   plan.cache_dir, " is not used."));
+    return none;
+  }
+  auto cache = CompileCache::Open(plan.cache_dir, plan.setup.options, plan.host);
+  if (cache.ok()) return std::optional(*std::move(cache));
+  StatusCode code = cache.status().code();
+  if (code != StatusCode::kResourceExhausted && code != StatusCode::kUnavailable)
+    return cache.status();
+  plan.warnings.push_back(cache.status().message() + " Every program will be compiled anew.");
+  return none;
+}
+
 }  // namespace
 
 StatusOr<std::shared_ptr<Client>> OpenClient(ClientPlan& plan) {
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::optional<CompileCache> cache, OpenCache(plan));
   ScopedEnvironment environment(plan.setup.environment);
   for (const std::string& library : plan.setup.libraries) CanLoad(library);
   StatusOr<const Plugin*> loaded = Plugin::Load(plan.request.plugin);
   if (!loaded.ok()) return plan.accelerator->ExplainClientFailure(loaded.status());
   const Plugin* plugin = *loaded;
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckSameEnvironment(plugin, plan));
-  auto state = CreateClient(*plugin, plan.setup.options, plan.store, plan.setup.compiler);
+  auto state =
+      CreateClient(*plugin, plan.setup.options, plan.store, plan.setup.compiler, std::move(cache));
   if (plan.store != nullptr) PJRT_BRIDGE_RETURN_IF_ERROR(plan.store->Finish(state.ok()));
   if (!state.ok()) return Explain(plan, state.status());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(std::vector<Device> devices,

@@ -64,6 +64,8 @@ std::string Difference(const LiveClient& live, const InitOptions& options,
     return StrCat("plugin ", options.plugin);
   }
   if (!options.options.empty() && options.options != plan.request.options) return "other options";
+  std::string cache_dir = internal::CacheDirectory(options.cache_dir);
+  if (!cache_dir.empty() && cache_dir != plan.cache_dir) return StrCat("cache_dir ", cache_dir);
   return options.distributed && !live.distributed ? "distributed=True" : "";
 }
 

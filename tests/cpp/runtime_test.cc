@@ -52,6 +52,35 @@ BOOST_AUTO_TEST_CASE(MisuseIsAnError) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(ACachedProgramFromAFileDonatesOnlyWhatHasNoView) {
+  constexpr auto kRefused = StatusCode::kFailedPrecondition;
+  std::string directory = std::filesystem::temp_directory_path() / "serving-XXXXXX";
+  BOOST_REQUIRE(mkdtemp(directory.data()) != nullptr);
+  std::string program = kDouble;
+  std::ofstream(directory + "/double.mlir")
+      << program.insert(program.find(')'), " {tf.aliasing_output = 0 : i32}");
+  InitOptions options = Cpu(CPU_PLUGIN, "1");
+  options.cache_dir = directory + "/cache";
+  auto client = Must(Initialize(options));
+  CompileOptions donating;
+  donating.donate = true;
+  Must(client->Compile(program, client->devices(), donating));
+  BOOST_TEST(!std::filesystem::is_empty(options.cache_dir));
+  Executable executable =
+      Must(client->CompileFile(directory + "/double.mlir", client->devices(), donating));
+  std::filesystem::remove_all(directory);
+  BOOST_TEST((Must(executable.inputs()) == std::vector{kVector}));
+  BOOST_TEST((Must(executable.outputs()) == std::vector{kVector}));
+
+  Buffer input = Must(client->Put(kValues, sizeof kValues, kVector, client->devices()[0]));
+  std::shared_ptr<const void> view = Must(input.View());
+  BOOST_TEST(Fails(executable.Run({{&input}}).status(), kRefused, "live view"));
+  view.reset();
+  view = Must(Must(executable.Run({{&input}}))[0][0].View());
+  BOOST_TEST(static_cast<const float*>(view.get())[2] == 6);
+  BOOST_TEST(Fails(input.BlockUntilReady(), kRefused, "used it up"));
+}
+
 BOOST_AUTO_TEST_CASE(ADifferentSecondInitNamesTheFirst) {
   std::string site = std::string(__FILE__) + ":" + std::to_string(__LINE__ + 1);
   auto client = Must(Initialize(Cpu(FAKE_PLUGIN, "2")));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <memory>
+
 #include "pjrt_bridge/device.h"
 #include "pjrt_bridge/shape.h"
 
@@ -7,8 +9,13 @@ struct PJRT_Buffer;
 
 namespace pjrt_bridge {
 
+namespace internal {
+struct BufferState;
+}
+
 // An immutable array in one device's memory. Move-only; keeps its client alive.
-// Const methods may be called from several threads at once.
+// Const methods may be called from several threads at once. Once a program has used the buffer
+// up (see CompileOptions::donate), every call that needs its data returns FailedPrecondition.
 class PJRT_BRIDGE_API Buffer {
  public:
   // Takes ownership of `raw`, a buffer on `device`, even when it fails.
@@ -20,17 +27,29 @@ class PJRT_BRIDGE_API Buffer {
 
   const Shape& shape() const { return shape_; }
   const Device& device() const { return device_; }
-  PJRT_Buffer* raw() const { return raw_; }
+  PJRT_Buffer* raw() const;
 
   // Waits for the data, then copies it into `out`, row-major. Returns the error of the execution
   // that was to produce it, InvalidArgument if `size` is too small, and FailedPrecondition in a
   // forked child.
   Status CopyToHost(void* out, size_t size) const;
 
- private:
-  Buffer(PJRT_Buffer* raw, Device device) : raw_(raw), device_(std::move(device)) {}
+  // Waits for the data and copies nothing. Returns the error of the execution that was to produce
+  // it.
+  Status BlockUntilReady() const;
 
-  PJRT_Buffer* raw_;
+  // Waits for the data, and lends it, row-major, with no copy. The memory stays valid while the
+  // pointer lives, even without this Buffer, and until then the buffer cannot be donated. Returns
+  // InvalidArgument if the device does not hold the data in host memory in that order.
+  StatusOr<std::shared_ptr<const void>> View() const;
+
+ private:
+  friend class Executable;
+
+  Buffer(PJRT_Buffer* raw, Device device);
+  Status CheckReadable() const;
+
+  std::shared_ptr<internal::BufferState> state_;  // Null once moved from.
   Device device_;
   Shape shape_;
 };

@@ -15,6 +15,11 @@ namespace internal {
 struct ClientState;
 }
 
+struct CompileOptions {
+  // Each run uses up the arguments that the program marks as donated, and may reuse their memory.
+  bool donate = false;
+};
+
 // A PJRT client; Initialize() in runtime.h makes the process's one. Thread-safe.
 // The plugin's client lives until the last Client, Device, Buffer and Executable is gone.
 // In a forked child every call that needs the plugin returns FailedPrecondition.
@@ -33,7 +38,11 @@ class PJRT_BRIDGE_API Client {
 
   // Compiles StableHLO text or bytecode, one replica per device. Devices of other processes may be
   // listed, if those compile and run the same program.
-  StatusOr<Executable> Compile(std::string_view program, const std::vector<Device>& devices) const;
+  StatusOr<Executable> Compile(std::string_view program, const std::vector<Device>& devices,
+                               const CompileOptions& options = {}) const;
+  // The same for the program in a file. Returns NotFound if there is none.
+  StatusOr<Executable> CompileFile(const std::string& path, const std::vector<Device>& devices,
+                                   const CompileOptions& options = {}) const;
 
   // Copies `size` bytes of row-major data to `device`. `data` is not needed afterwards.
   StatusOr<Buffer> Put(const void* data, size_t size, const Shape& shape,

@@ -21,9 +21,14 @@ class PJRT_BRIDGE_API Executable {
   // This process's devices that it runs on, in replica order.
   const std::vector<Device>& devices() const;
 
+  // What one replica takes and returns. Unimplemented if the plugin does not reveal it.
+  StatusOr<std::vector<Shape>> inputs() const;
+  StatusOr<std::vector<Shape>> outputs() const;
+
   // Starts the program with one list of arguments per device, and returns one list of results per
-  // device without waiting for them. Arguments stay valid. Returns InvalidArgument for a wrong
-  // count, type, shape or device.
+  // device without waiting for them. Arguments stay valid, except those that are donated. Returns
+  // InvalidArgument for a wrong count, type, shape or device, and FailedPrecondition for an
+  // argument that is used up, or is to be donated and has a view. Such a call uses nothing up.
   StatusOr<std::vector<std::vector<Buffer>>> Run(
       const std::vector<std::vector<const Buffer*>>& arguments) const;
 

@@ -36,6 +36,9 @@ struct InitOptions {
   std::optional<Host> host;
   // By default, warnings go to standard error.
   std::function<void(const std::string&)> on_warning;
+  // Keeps compiled programs between processes. By default PJRT_BRIDGE_CACHE_DIR, or else nowhere.
+  // A directory that other users can write to is PermissionDenied.
+  std::string cache_dir = "";
 };
 
 // Returns the process's client, making it if there is none. A request that contradicts the live

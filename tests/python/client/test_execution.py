@@ -116,13 +116,9 @@ def test_numpy_reads_a_buffer_as_a_copy(client):
     for read in (np.asarray, np.from_dlpack, lambda each: client.put(each).numpy()):
         assert_same(read(buffer), PAIR)
     assert_same(np.array(buffer, np.int8), PAIR.astype(np.int8))
-    with pytest.raises(ValueError, match="by copying"):
-        np.asarray(buffer, copy=False)
-    with pytest.raises(BufferError, match="by copying"):
-        np.from_dlpack(buffer, copy=False)
 
 
-def test_a_buffer_is_a_copy_and_is_never_donated(client):
+def test_a_buffer_is_a_copy_and_is_not_donated_unasked(client):
     array = PAIR.copy()
     buffer = client.put(array)
     array[:] = 0
