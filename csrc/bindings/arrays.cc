@@ -174,9 +174,8 @@ py::object ToNumpyView(const Buffer& buffer, py::handle dtype) {
 }
 
 py::object ToDlpackView(const Buffer& buffer, int major_version) {
-  py::object numpy = py::module_::import("numpy");
-  if (major_version < 1 ||
-      numpy.attr("lib").attr("NumpyVersion")(numpy.attr("__version__")) < py::str("2.1.0")) {
+  // NumPy 2.1 brought DLPack 1.0, and with it this function.
+  if (major_version < 1 || !py::hasattr(py::module_::import("numpy"), "unstack")) {
     throw py::buffer_error(
         "Cannot export a read-only view: that needs a reader of DLPack 1.0, and NumPy 2.1. Upgrade "
         "them, or leave copy=False out.");

@@ -17,21 +17,22 @@ PJRT_Program NewProgram() {
 }
 
 // PJRT has no call for a program's parameters, but the optimised program holds them.
-std::optional<Signature> SignatureOf(const PJRT_Api* api, PJRT_Executable* executable) {
+std::string SignatureOf(const PJRT_Api* api, PJRT_Executable* executable) {
   PJRT_Program program = NewProgram();
   PJRT_ARGS(PJRT_Executable_OptimizedProgram, optimized);
   optimized.executable = executable;
   optimized.program = &program;
-  if (!PJRT_CALL(api, PJRT_Executable_OptimizedProgram, optimized).ok()) return std::nullopt;
+  if (!PJRT_CALL(api, PJRT_Executable_OptimizedProgram, optimized).ok()) return "";
   std::string code(program.code_size, '\0');
   program.code = code.data();
-  if (!PJRT_CALL(api, PJRT_Executable_OptimizedProgram, optimized).ok()) return std::nullopt;
-  return ReadSignature({program.format, program.format_size}, code);
+  if (!PJRT_CALL(api, PJRT_Executable_OptimizedProgram, optimized).ok()) return "";
+  return SignatureFields({program.format, program.format_size}, code);
 }
 
-Status Describe(PJRT_Executable* unloaded, const CompileOptions& options, ExecutableState& state) {
+Status Describe(PJRT_Executable* unloaded, std::string_view signature,
+                const CompileOptions& options, ExecutableState& state) {
   const PJRT_Api* api = state.client->api();
-  state.signature = SignatureOf(api, unloaded);
+  state.signature = ReadSignature(signature);
   if (state.signature && !state.signature->plain) {
     return InvalidArgumentError(
         "Cannot run a program whose main takes or returns a tuple, a token or a dynamic shape.",
@@ -110,12 +111,11 @@ StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std
   QuietLogs quiet;
   const std::optional<CompileCache>& cache = client->cache;
   std::string proto = CompileOptionsProto(ids, xla_options), key;
-  if (cache) {
-    key = cache->Key(*client, code, StrCat(options.donate, proto));
-    state->raw = cache->Load(*client, key);
-  }
-  bool is_new = state->raw == nullptr;
-  if (is_new) {
+  if (cache) key = cache->Key(*client, code, StrCat(options.donate, proto));
+  std::optional<CompileCache::Loaded> kept = cache ? cache->Load(*client, key) : std::nullopt;
+  if (kept) {
+    state->raw = kept->executable;
+  } else {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(state->raw, CallCompiler(*client, code, proto, ids.size()));
   }
 
@@ -123,8 +123,9 @@ StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std
   unloaded.loaded_executable = state->raw;
   PJRT_BRIDGE_RETURN_IF_ERROR(
       PJRT_CALL(client->api(), PJRT_LoadedExecutable_GetExecutable, unloaded));
-  Status described = Describe(unloaded.executable, options, *state);
-  if (cache && is_new && described.ok()) cache->Store(*client, key, unloaded.executable);
+  std::string signature = kept ? kept->signature : SignatureOf(client->api(), unloaded.executable);
+  Status described = Describe(unloaded.executable, signature, options, *state);
+  if (cache && !kept && described.ok()) cache->Store(*client, key, unloaded.executable, signature);
   PJRT_ARGS(PJRT_Executable_Destroy, destroy);
   destroy.executable = unloaded.executable;
   PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(client->api(), PJRT_Executable_Destroy, destroy));

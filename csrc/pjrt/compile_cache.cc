@@ -29,29 +29,11 @@ std::string Part(const Options& options) {
   return Part(parts);
 }
 
-// The first processor's model and features, by x86's names and Arm's. Empty without its features.
-std::string Processor(const Host& host) {
-  std::string all = host.Read("/proc/cpuinfo"), first = all.substr(0, all.find("\n\n"));
-  std::string parts = FieldOf(first, "flags") + FieldOf(first, "Features");
-  if (parts.empty()) return "";
-  for (const char* field : {"vendor_id", "cpu family", "model", "CPU implementer", "CPU part"}) {
-    parts += Part(FieldOf(first, field));
-  }
-  return parts;
-}
-
 }  // namespace
 
-StatusOr<CompileCache> CompileCache::Open(const std::string& directory, const Options& options,
-                                          const Host& host) {
-  PJRT_BRIDGE_RETURN_IF_ERROR(PrepareCacheDirectory(directory));
-  std::string processor = Processor(host);
-  if (processor.empty()) {
-    return Status(StatusCode::kUnavailable,
-                  "Cannot keep compiled programs: /proc/cpuinfo does not list the CPU's features.");
-  }
-  return CompileCache(directory, Part(processor) + Part(options));
-}
+CompileCache::CompileCache(std::string directory, const Options& options,
+                           const std::string& processor)
+    : directory_(std::move(directory)), setting_(Part(processor) + Part(options)) {}
 
 std::string CompileCache::Key(const ClientState& client, std::string_view program,
                               std::string_view request) const {
@@ -66,23 +48,28 @@ std::string CompileCache::Key(const ClientState& client, std::string_view progra
   return Sha256(parts);
 }
 
-PJRT_LoadedExecutable* CompileCache::Load(const ClientState& client, const std::string& key) const {
-  std::optional<std::string> bytes = ReadCacheEntry(directory_, key);
-  if (!bytes) return nullptr;
+std::optional<CompileCache::Loaded> CompileCache::Load(const ClientState& client,
+                                                       const std::string& key) const {
+  std::string bytes = ReadCacheEntry(directory_, key).value_or("");
+  size_t colon = bytes.find(':');
+  std::optional<size_t> size = ParseInteger<size_t>(std::string_view(bytes).substr(0, colon));
+  if (!size || colon == bytes.npos || *size >= bytes.size() - colon) return std::nullopt;
+  std::string_view serialized = std::string_view(bytes).substr(colon + 1 + *size);
   PJRT_ARGS(PJRT_Executable_DeserializeAndLoad, load);
   load.client = client.raw;
-  load.serialized_executable = bytes->data();
-  load.serialized_executable_size = bytes->size();
-  bool loaded = PJRT_CALL(client.api(), PJRT_Executable_DeserializeAndLoad, load).ok();
-  return loaded ? load.loaded_executable : nullptr;
+  load.serialized_executable = serialized.data();
+  load.serialized_executable_size = serialized.size();
+  if (!PJRT_CALL(client.api(), PJRT_Executable_DeserializeAndLoad, load).ok()) return std::nullopt;
+  return Loaded{load.loaded_executable, bytes.substr(colon + 1, *size)};
 }
 
 void CompileCache::Store(const ClientState& client, const std::string& key,
-                         PJRT_Executable* executable) const {
+                         PJRT_Executable* executable, const std::string& signature) const {
   PJRT_ARGS(PJRT_Executable_Serialize, save);
   save.executable = executable;
   if (!PJRT_CALL(client.api(), PJRT_Executable_Serialize, save).ok()) return;
-  WriteCacheEntry(directory_, key, {save.serialized_bytes, save.serialized_bytes_size});
+  WriteCacheEntry(directory_, key,
+                  Part(signature).append(save.serialized_bytes, save.serialized_bytes_size));
   save.serialized_executable_deleter(save.serialized_executable);
 }
 

@@ -5,33 +5,31 @@
 #include <string_view>
 
 #include "pjrt/api.h"
-#include "pjrt_bridge/host.h"
 
 namespace pjrt_bridge::internal {
 
 struct ClientState;
 
-// Keeps a client's compiled programs between processes. Thread-safe. Once it is open, whatever
+// Keeps a client's compiled programs between processes. Thread-safe. Whatever
 // goes wrong costs only a compile.
 class CompileCache {
  public:
-  // For a client made with `options`. ResourceExhausted or Unavailable if the client should do
-  // without a cache, and any other error if `directory` is the wrong one.
-  static StatusOr<CompileCache> Open(const std::string& directory, const Options& options,
-                                     const Host& host);
+  // For a client made with `options`. `processor` tells this host's CPU from other kinds.
+  CompileCache(std::string directory, const Options& options, const std::string& processor);
 
   // Covers all that compiled code depends on. `request` is the rest of what the caller asked for.
   std::string Key(const ClientState& client, std::string_view program,
                   std::string_view request) const;
 
-  // Null if there is no usable entry. The caller owns the result.
-  PJRT_LoadedExecutable* Load(const ClientState& client, const std::string& key) const;
-  void Store(const ClientState& client, const std::string& key, PJRT_Executable* executable) const;
+  struct Loaded {
+    PJRT_LoadedExecutable* executable;  // The caller owns it.
+    std::string signature;              // Kept beside it, since a plugin is slow to give it.
+  };
+  std::optional<Loaded> Load(const ClientState& client, const std::string& key) const;
+  void Store(const ClientState& client, const std::string& key, PJRT_Executable* executable,
+             const std::string& signature) const;
 
  private:
-  CompileCache(std::string directory, std::string setting)
-      : directory_(std::move(directory)), setting_(std::move(setting)) {}
-
   std::string directory_;
   std::string setting_;  // The processor and the client's options.
 };

@@ -88,9 +88,12 @@ bool IsPlain(std::string_view shape) {
   return TypeOf(shape) != kTuple && TypeOf(shape) != kToken;
 }
 
-// Those that an HloModuleProto ties to a result, and those that it only offers.
+// Fields of HloModuleProto.
+constexpr int kProgramShape = 4, kAliases = 8, kDonors = 18;
+
+// The parameters that a module ties to a result, and those that it only offers.
 std::vector<int64_t> DonatableParameters(std::string_view module) {
-  constexpr int kAliases = 8, kDonors = 18, kEntries = 1, kAliasedParameter = 2, kDonor = 1;
+  constexpr int kEntries = 1, kAliasedParameter = 2, kDonor = 1;
   std::set<int64_t> parameters;
   for (auto [list, number] : {std::pair(kAliases, kAliasedParameter), {kDonors, kDonor}}) {
     for (std::string_view entry : Fields(Field(module, list), kEntries)) {
@@ -125,11 +128,20 @@ std::string CompileOptionsProto(const std::vector<int>& device_ids, const Option
          overrides;
 }
 
-std::optional<Signature> ReadSignature(std::string_view format, std::string_view program) {
-  constexpr int kModule = 1, kProgramShape = 4, kParameters = 1, kResult = 2;
-  if (format != "hlo" && format != "hlo_with_config") return std::nullopt;
+std::string SignatureFields(std::string_view format, std::string_view program) {
+  constexpr int kModule = 1;
+  if (format != "hlo" && format != "hlo_with_config") return "";
   std::string_view module = format == "hlo" ? program : Field(program, kModule);
-  std::string_view shapes = Field(module, kProgramShape);
+  std::string fields;
+  for (int number : {kProgramShape, kAliases, kDonors}) {
+    fields += BytesField(number, std::string(Field(module, number)));
+  }
+  return fields;
+}
+
+std::optional<Signature> ReadSignature(std::string_view fields) {
+  constexpr int kParameters = 1, kResult = 2;
+  std::string_view shapes = Field(fields, kProgramShape);
   if (shapes.empty()) return std::nullopt;
 
   Signature signature;
@@ -143,7 +155,7 @@ std::optional<Signature> ReadSignature(std::string_view format, std::string_view
     signature.results.push_back(ToShape(output));
     signature.plain &= IsPlain(output);
   }
-  signature.donatable = DonatableParameters(module);
+  signature.donatable = DonatableParameters(fields);
   return signature;
 }
 

@@ -19,7 +19,11 @@ struct Signature {
   bool plain = true;  // Only arrays of fixed shape go in and out: no tuple, token or dynamic size.
 };
 
-// From a program in the format "hlo" or "hlo_with_config". Nothing if it is neither.
-std::optional<Signature> ReadSignature(std::string_view format, std::string_view program);
+// The few fields that hold a program's signature. Empty unless `format` is "hlo" or
+// "hlo_with_config".
+std::string SignatureFields(std::string_view format, std::string_view program);
+
+// From what SignatureFields() returned.
+std::optional<Signature> ReadSignature(std::string_view fields);
 
 }  // namespace pjrt_bridge::internal

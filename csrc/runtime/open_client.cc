@@ -4,6 +4,7 @@
 #include "base/lists.h"
 #include "base/text.h"
 #include "discovery/holders.h"
+#include "pjrt/cache_directory.h"
 #include "pjrt/state.h"
 #include "runtime/client_plan.h"
 
@@ -80,23 +81,33 @@ StatusOr<std::vector<Device>> TakeWanted(const std::vector<Device>& offered, Cli
   return NotFoundError(mismatch, "Compare `pjrt-bridge devices` with what the driver reports.");
 }
 
+// The first processor's features and model, by x86's names and Arm's. Empty without its features.
+std::string Processor(const Host& host) {
+  std::string all = host.Read("/proc/cpuinfo"), first = all.substr(0, all.find("\n\n"));
+  std::string fields = FieldOf(first, "flags") + FieldOf(first, "Features");
+  if (fields.empty()) return "";
+  for (const char* name : {"vendor_id", "cpu family", "model", "CPU implementer", "CPU part"}) {
+    fields += "\n" + FieldOf(first, name);
+  }
+  return fields;
+}
+
 // Nothing, with a warning, where a cache was asked for and the client has to do without.
 StatusOr<std::optional<CompileCache>> OpenCache(ClientPlan& plan) {
-  std::optional<CompileCache> none;
-  if (plan.cache_dir.empty()) return none;
+  if (plan.cache_dir.empty()) return std::optional<CompileCache>();
+  auto do_without = [&](const char* why) {
+    plan.warnings.push_back(StrCat("Cannot keep compiled programs in ", plan.cache_dir, ": ", why,
+                                   ". Every program will be compiled anew."));
+    return std::optional<CompileCache>();
+  };
   // Such processes may share out a compile, and would wait for ever for one that found an entry.
-  if (plan.store != nullptr) {
-    plan.warnings.push_back(StrCat("A client with distributed=True keeps no compiled programs, so ",
-                                   plan.cache_dir, " is not used."));
-    return none;
-  }
-  auto cache = CompileCache::Open(plan.cache_dir, plan.setup.options, plan.host);
-  if (cache.ok()) return std::optional(*std::move(cache));
-  StatusCode code = cache.status().code();
-  if (code != StatusCode::kResourceExhausted && code != StatusCode::kUnavailable)
-    return cache.status();
-  plan.warnings.push_back(cache.status().message() + " Every program will be compiled anew.");
-  return none;
+  if (plan.store != nullptr) return do_without("a client with distributed=True keeps none");
+  Status prepared = PrepareCacheDirectory(plan.cache_dir);
+  if (prepared.code() == StatusCode::kResourceExhausted) return do_without("the disk is full");
+  PJRT_BRIDGE_RETURN_IF_ERROR(prepared);
+  std::string processor = Processor(plan.host);
+  if (processor.empty()) return do_without("/proc/cpuinfo does not list the CPU's features");
+  return std::optional(CompileCache(plan.cache_dir, plan.setup.options, processor));
 }
 
 }  // namespace

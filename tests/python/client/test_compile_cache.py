@@ -139,7 +139,7 @@ def test_a_damaged_entry_is_replaced(cache):
         good[:-1],
         good[:-200] + bytes([good[-200] ^ 1]) + good[-199:],
         new_entry(cache, PROGRAM.replace("negate", "sign")).read_bytes(),
-        sha256(key + sha256(b"junk")) + b"junk",  # Only the plugin can refuse this one.
+        sha256(key + sha256(b"0:junk")) + b"0:junk",  # Only the plugin can refuse this one.
         None,
     ]:
         entry.write_bytes(good if damaged is None else damaged)
@@ -218,3 +218,14 @@ def test_cache_dir_is_taken_as_typed_and_comes_before_the_variable(cache, tmp_pa
     cache.touch()
     with pytest.raises(pb.FailedPreconditionError, match="Not a directory"):
         use()
+
+
+def test_a_client_across_processes_says_that_it_keeps_nothing(cache, host, fake_plugin, setenv):
+    def meet(rank):
+        with pytest.warns(RuntimeWarning, match="distributed=True keeps none"):
+            pb.init(distributed=True)
+
+    setenv(PJRT_BRIDGE_CUDA_PLUGIN=fake_plugin)
+    host.gpus(2)
+    pb.spawn(meet, timeout=120)
+    assert not cache.exists()

@@ -30,13 +30,14 @@ def compare(client, program, case):
             np.testing.assert_allclose(found, expected.astype(complex), tolerance, tolerance)
 
 
-def test_each_program_in_each_form_gives_jaxs_results(exported, subtests):
-    client, runnable, too_new = pb.init("cpu", 4), exported[0], []
+def test_each_program_in_each_form_gives_jaxs_results(exported, subtests, tmp_path):
+    client, runnable, too_new = pb.init("cpu", 4, cache_dir=tmp_path), exported[0], []
     for name, case in runnable.items():
         for form, program in case["forms"].items():
             with subtests.test(f"{name} as {form}"):
                 try:
                     compare(client, program, case)
+                    compare(client, program, case)  # From the cache.
                 except pb.Error as error:
                     if form != "bytecode" or "the plugin reads only up to" not in error.message:
                         raise
