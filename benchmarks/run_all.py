@@ -12,6 +12,7 @@ SUITES = (
     "startup",
     "eight_workers",
     "calls",
+    "serving",
     "scaling",
     "large_values",
     "restarts",
