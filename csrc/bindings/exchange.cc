@@ -87,14 +87,15 @@ class Attempt : public KeyValueStore {
 };
 
 // If the call counts for the other ranks, `values` is filled even if this then raises. A barrier
-// gives one empty value.
-void Exchange(int kind, int source, std::string_view value, double timeout, py::handle store,
-              const Session* session, int line, py::list values) {
+// gives one empty value. With no `value`, the call is given up.
+void Exchange(int kind, int source, std::optional<std::string_view> value, double timeout,
+              py::handle store, const Session* session, int line, py::list values) {
   Attempt attempt(store, timeout);
   if (session != nullptr) attempt.context().relays = session->relays;
   attempt.context().line = line;
-  StatusOr<internal::Values> all =
-      internal::Exchange(internal::ExchangeCall::Kind(kind), source, value, attempt.context());
+  attempt.context().is_given_up = !value;
+  StatusOr<internal::Values> all = internal::Exchange(internal::ExchangeCall::Kind(kind), source,
+                                                      value.value_or(""), attempt.context());
   if (all.ok()) {
     values.append(py::bytes());  // At once, since there may be no memory for a long value.
     for (size_t ordinal = 0; ordinal < all->size(); ++ordinal) {

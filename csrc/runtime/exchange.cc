@@ -222,7 +222,8 @@ StatusOr<Values> Exchange(ExchangeCall::Kind kind, int source, std::string_view 
   auto play = [&](Transport&& transport, const Board* board) {
     Presence presence(calls, self.ordinal, [call] { return call.Name(); }, patience, board);
     StatusOr<Values> values =
-        PlayRound(transport, self, {call, value, context.line}, patience, presence.round());
+        PlayRound(transport, self, {call, value, context.line, context.is_given_up}, patience,
+                  presence.round());
     if (values.ok()) {
       last_standing = &transport.standing();
       last_relays = context.relays;

@@ -39,6 +39,7 @@ struct CallContext {
   KeyValueStore* store = nullptr;            // Null for the launch's own.
   std::shared_ptr<Relays> relays = nullptr;  // An exchange needs those of `store`.
   int line = 0;                              // See Contribution.
+  bool is_given_up = false;                  // See Contribution.
   bool peer_failed = false;  // Set if the call failed because a rank was killed or exited in error.
 };
 

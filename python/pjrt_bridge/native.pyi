@@ -195,7 +195,7 @@ def _new_session() -> object: ...
 def _exchange(
     kind: int,
     source: int,
-    value: bytes,
+    value: bytes | None,
     timeout: float,
     store: KeyValueStore | None,
     session: object,

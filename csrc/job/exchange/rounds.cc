@@ -9,15 +9,20 @@ namespace {
 
 constexpr size_t kDetourSites = std::extent_v<decltype(Detours::sites)>;
 
-uint32_t SiteOf(const Contribution& own) { return uint32_t(own.line) * 1000003 + own.call.word; }
+constexpr uint32_t kCallInSite = 0xfff;  // The rest is the line.
+
+uint32_t SiteOf(const Contribution& own) {
+  return uint32_t(own.line) << 12 | (own.call.word & kCallInSite);
+}
 
 uint64_t DigestOf(const Contribution& own) {
   return std::hash<std::string_view>()(own.value) + own.call.word;
 }
 
-bool HasLeft(const Detours& detours, uint32_t site) {
+bool HasLeft(const Detours& detours, uint32_t site, uint32_t compared = ~0u) {
   const uint32_t* end = detours.sites + std::min<size_t>(detours.count, kDetourSites);
-  return std::find(detours.sites, end, site) != end;
+  return std::any_of(detours.sites, end,
+                     [=](uint32_t left) { return !((left ^ site) & compared); });
 }
 
 // A call that puts the ranks back in step after `call` has been refused.
@@ -51,8 +56,9 @@ Status CheckSameStep(const Ticket& own, const Ticket* tickets, int count) {
           "Every rank must make the same calls, in the same order.");
     }
     const Detours& detours = furthest->detours;
-    if (other->detours.count < detours.count &&
-        (HasLeft(detours, other->site) || HasLeft(detours, furthest->site))) {
+    // Ranks may make one call from different lines, as a broadcast's source and receivers often do.
+    uint32_t compared = other->site == furthest->site ? ~0u : kCallInSite;
+    if (other->detours.count < detours.count && HasLeft(detours, other->site, compared)) {
       return FailedPreconditionError(
           StrCat(own.call.Name(), " would mix two steps: rank ", furthest->ordinal,
                  " gave up a call and went on to another, but rank ", other->ordinal,
@@ -79,6 +85,7 @@ class Player {
     if (std::exchange(standing_.has_failed, false) && standing_.failed_digest != DigestOf(own)) {
       standing_.detours.sites[standing_.detours.count++ % kDetourSites] = standing_.failed_site;
     }
+    if (own.is_given_up) return Failed(own, Status(StatusCode::kCancelled, "It has no value."));
     Status status = transport_.Connect(own.call);
     if (status.ok()) status = SettleLastTicket(own.call);
     if (status.ok() && standing_.lost == own.call.word + 1) {

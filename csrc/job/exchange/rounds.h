@@ -91,7 +91,8 @@ class Transport {
 struct Contribution {
   ExchangeCall call;
   std::string_view value;
-  int line;  // Of the program. 0 if unknown, and all calls then seem to come from one line.
+  int line;          // Of the program. 0 if unknown, and all calls then seem to come from one line.
+  bool is_given_up;  // Its value could not be had, so the call is only noted as failed.
 };
 
 // Makes the call. Keeps the number of the round that it waits in up to date in `round`.

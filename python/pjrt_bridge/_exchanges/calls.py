@@ -6,6 +6,7 @@ inside a `try` of its own, and calls no Python code before it tells the core: a 
 let a handler run between the helper's `try` and the caller.
 """
 
+import contextlib
 import functools
 import math
 import os
@@ -16,7 +17,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from pjrt_bridge import native
-from pjrt_bridge._errors import InvalidArgumentError
+from pjrt_bridge._errors import Error, InvalidArgumentError
 from pjrt_bridge._exchanges import stores
 from pjrt_bridge._extension import KeyValueStore
 
@@ -48,7 +49,7 @@ def barrier(*, timeout: Timeout = 1800, store: KeyValueStore | None = None) -> N
     """
     values: list[Any] = []
     try:
-        return _exchange(_BARRIER, 0, b"", timeout, store, values)
+        return _exchange(_BARRIER, 0, (), timeout, store, values)
     except BaseException:
         if values:
             native._note_result_lost()
@@ -72,7 +73,7 @@ def broadcast(
     is_source = ordinal == source
     values: list[Any] = []
     try:
-        _exchange(_BROADCAST, source, _dumps(value) if is_source else b"", timeout, store, values)
+        _exchange(_BROADCAST, source, (value,) if is_source else (), timeout, store, values)
         values[source] = value if is_source else pickle.loads(values[source])
         return values[source]  # type: ignore[no-any-return]
     except BaseException:
@@ -88,7 +89,7 @@ def all_gather(value: T, *, timeout: Timeout = 1800, store: KeyValueStore | None
     """
     values: list[Any] = []
     try:
-        _exchange(_ALL_GATHER, 0, _dumps(value), timeout, store, values)
+        _exchange(_ALL_GATHER, 0, (value,), timeout, store, values)
         for ordinal in range(len(values)):
             values[ordinal] = pickle.loads(values[ordinal]) if values[ordinal] else value
         return values
@@ -115,12 +116,15 @@ def forget_rounds() -> None:
 def _exchange(
     kind: int,
     source: int,
-    pickled: bytes,
+    own: tuple[object, ...],
     timeout: Timeout,
     store: KeyValueStore | None,
     values: list[bytes],
 ) -> None:
-    """Fills `values` if the call counts, even if it then raises. The caller's own is empty."""
+    """Fills `values` if the call counts, even if it then raises. The caller's own is empty.
+
+    `own` holds the value that it brings, if any.
+    """
     seconds = _seconds(timeout)
     if store is None:
         store = stores.usual()
@@ -129,6 +133,13 @@ def _exchange(
         line = sys._getframe(2).f_lineno or 0
     except ValueError:  # No Python code made the call, as when it is an exit handler.
         line = 0
+    try:
+        pickled = _dumps(*own) if own else b""
+    except InvalidArgumentError:  # If the program goes on, the core must know that it skipped one.
+        with contextlib.suppress(Error):
+            native._exchange(kind, source, None, seconds, store, session, line, values)
+        values.clear()
+        raise
     native._exchange(kind, source, pickled, seconds, store, session, line, values)
 
 

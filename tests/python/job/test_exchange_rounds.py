@@ -396,3 +396,29 @@ def test_two_programs_of_one_rank_cannot_both_take_part():
         COMMAND, "run", "-n", 2, "--exec", "sh", "-c", shell, sys.executable, first, TRY_BARRIER
     )
     assert done.stdout.count("another process that is still running") == 2
+
+
+def test_a_rank_whose_value_would_not_pickle_does_not_shift_later_rounds():
+    def work(rank):
+        with pytest.raises(pb.FailedPreconditionError, match="would mix two steps"):
+            for step in range(2):
+                with contextlib.suppress(pb.InvalidArgumentError):
+                    pb.all_gather(threading.Lock() if (rank, step) == (1, 0) else step)
+
+    launch(work)
+
+
+def test_a_receiver_on_a_line_of_its_own_does_not_get_the_next_broadcast(tmp_path):
+    def work(rank):
+        if rank == 0:
+            with pytest.raises(pb.DeadlineExceededError):
+                pb.broadcast("config", timeout=0.01)
+            (tmp_path / "gave up").touch()
+        await_file(tmp_path / "gave up")
+        with pytest.raises(pb.FailedPreconditionError, match="would mix two steps"):
+            if rank == 0:
+                pb.broadcast("checkpoint")
+            else:
+                pb.broadcast()
+
+    launch(work)
