@@ -13,13 +13,16 @@ _MACHINERY = r"(<frozen importlib.*>|.*/_launcher/(system/stacks|wire/arrival)\.
 def readable(dump: bytes) -> str:
     """One dump, with the main thread first and each stack cut where the user's code begins."""
     text = dump.decode(errors="replace")
+    # A worker that answered late has answered both signals, and the answer with threads says more.
+    lone = r"(?m)^Stack( \(most recent call first\):\n(?:  .*\n)*)"
+    text = re.sub(lone, "" if "hread 0x" in text else r"Thread 0x0\1", text)
     heading, *blocks = re.split(r"(?m)^(?=(?:Current t|T)hread 0x)", text)
-    threads: dict[str, tuple[str, str]] = {}
-    for block in reversed(blocks):
-        title, _, frames = block.partition("\n")
-        # A worker that answered late has answered both signals.
-        threads.setdefault(title.lower().removeprefix("current "), (title, _users_part(frames)))
-    return heading + "\n".join(f"{title}\n{frames}" for title, frames in threads.values() if frames)
+    threads = [
+        (title, _users_part(frames)) for title, _, frames in (b.partition("\n") for b in blocks)
+    ]
+    return heading + "\n".join(
+        f"{title}\n{frames}" for title, frames in reversed(threads) if frames
+    )
 
 
 def _users_part(frames: str) -> str:

@@ -2,7 +2,8 @@
 
 Each worker has a memory file, so no disk is needed, and others reach it through /proc. It is asked
 first by a signal that Python handles, which is safe. If its main thread is in native code and does
-not answer, a second signal has faulthandler write the stacks without the GIL.
+not answer, a second signal has faulthandler write that one thread's stack. To read the others'
+without the GIL, while they run, could crash the worker.
 """
 
 import contextlib
@@ -22,7 +23,7 @@ INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
-# faulthandler's own handler marks no end. It writes the main thread last, down to `python -c`.
+# faulthandler's own handler marks no end. It writes down to `python -c`.
 _LAST_FRAME = (b'"<string>", line 1 in <module>\n', b"  ...\n")
 
 # In a worker, what else it does when it is asked.
@@ -69,7 +70,7 @@ def _answer_in(file: int) -> None:
             for hook in when_asked:
                 hook()
 
-    faulthandler.register(INSIST, file)
+    faulthandler.register(INSIST, file, all_threads=False)
     signal.signal(_ASK, answer)
     signal.siginterrupt(_ASK, False)
 

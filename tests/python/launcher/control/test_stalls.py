@@ -251,3 +251,23 @@ def test_a_killed_worker_has_its_memory_and_what_its_control_group_shows(tmp_pat
         status=137,
     )
     assert "shows that the out-of-memory killer has acted" in done.stderr
+
+
+def test_asking_for_stacks_never_crashes_a_busy_worker(tmp_path):
+    def nest(depth):
+        yield from nest(depth - 1) if depth else [0]
+
+    def churn():
+        while not (tmp_path / "go").exists():
+            [sum(nest(depth)) for depth in range(300)]
+
+    def work(rank):
+        threading.Thread(target=churn).start()
+        announce(tmp_path / "ready")
+        os.system(f"until [ -e {tmp_path}/go ]; do sleep 0.05; done")
+
+    with pb.start(work, timeout=120) as launch:
+        announced(tmp_path / "ready")
+        answers = [launch.stacks() for _ in range(20)]
+        (tmp_path / "go").touch()
+    assert any("in work" in each for each in answers)
