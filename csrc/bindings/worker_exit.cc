@@ -3,6 +3,7 @@
 #include <link.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -119,6 +120,8 @@ void FailAtExit(bool fails) {
   failing_process = fails ? getpid() : 0;
 }
 
+std::atomic<bool> is_aborting{false};
+
 // When a C++ exception that nothing catches has `word` in its text, its thread sleeps before the
 // process aborts. The other threads can then still say what they were doing.
 void DelayAbort(const std::string& word, double seconds) {
@@ -127,8 +130,8 @@ void DelayAbort(const std::string& word, double seconds) {
     try {
       if (std::current_exception()) std::rethrow_exception(std::current_exception());
     } catch (const std::exception& error) {
-      if (std::strstr(error.what(), cause->first.c_str()))
-        std::this_thread::sleep_for(cause->second);
+      is_aborting = std::strstr(error.what(), cause->first.c_str()) != nullptr;
+      if (is_aborting) std::this_thread::sleep_for(cause->second);
     } catch (...) {
     }
     before();
@@ -139,6 +142,7 @@ void DelayAbort(const std::string& word, double seconds) {
 
 void BindWorkerExit(py::module_& module) {
   module.def("_skip_inherited_exit_handlers", SkipInheritedExitHandlers);
+  module.def("_is_aborting", [] { return is_aborting.load(); });
   module.def("_delay_abort", DelayAbort, "word"_a, "seconds"_a);
   module.def("_fail_at_exit", FailAtExit, "fails"_a);
   module.def("_loaded_libraries", LoadedLibraries);

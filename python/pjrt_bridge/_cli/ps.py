@@ -33,7 +33,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.sample is not None:
         if (length := seconds("--sample", arguments.sample, allow_zero=False)) > _LONGEST_SAMPLE:
             raise InvalidArgumentError(f"Cannot sample for more than {_LONGEST_SAMPLE} seconds.")
-        stragglers.sample(launches, length)
+        stragglers.sample([each for each in launches if "directory" in each], length)
     workers = [worker for launch in launches for worker in launch["workers"]]
     if arguments.stacks:
         found = stacks.collect({worker["pid"] for worker in workers})
@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
         worker["children"] = families[worker["pid"]]
         worker["memory_bytes"] += sum(map(proc.memory_bytes, worker["children"]))
     for launch in launches:
-        del launch["directory"]
+        launch.pop("directory", None)  # Another installation's may have none.
         launch["age_seconds"] = round(time.time() - launch.pop("started"), 1)
     if arguments.json:
         print(json.dumps({"launches": launches, "templates": templates}, indent=2))

@@ -38,7 +38,8 @@ def sample(launches: list[dict[str, Any]], seconds: float) -> None:
     with contextlib.ExitStack() as tidy:
         for launch in launches:
             with contextlib.suppress(OSError):  # It has ended.
-                tidy.callback(window.request_in(Path(launch["directory"])).unlink, missing_ok=True)
+                (request := window.request_in(Path(launch["directory"]))).touch()
+                tidy.callback(request.unlink, missing_ok=True)
         stacks.nudge(awaited)
         while awaited and time.time() < window.ends + _SECONDS_TO_ANSWER:
             time.sleep(0.05)

@@ -4,9 +4,12 @@ Any thread may use these. Only torch's are seen. No library is imported from her
 """
 
 import contextlib
+import linecache
+import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any
 
 from pjrt_bridge._frameworks.framework import optional_remedy
@@ -58,6 +61,15 @@ def status() -> dict[str, tuple[int, int]]:
 
 def recorded() -> list[Collective]:
     return recorder.collectives() if _distributed() else []
+
+
+def may_be_waiting(frame: FrameType) -> bool:
+    """Given a sleeping thread's innermost frame. It may instead be in `sleep`, or reading a file."""
+    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+    is_torchs = str(frame.f_globals.get("__name__")).startswith(
+        ("torch.dist", "torch.autograd", "torch.nn.parallel", "torch.futures", "torch._")
+    )
+    return is_torchs or not line or bool(re.search(r"\bwait\w*\(", line))
 
 
 def has_group() -> bool:

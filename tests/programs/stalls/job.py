@@ -41,6 +41,16 @@ def other_size(rank):
     dist.all_reduce(torch.ones(1000 if rank == 1 else 10))
 
 
+def larger_broadcast(rank):
+    dist.broadcast(torch.ones(10 if rank else 1000), 0)
+
+
+def in_a_new_group(rank):
+    dist.destroy_process_group()
+    dist.init_process_group("gloo")
+    time.sleep(1000) if rank == 1 else dist.barrier()
+
+
 def other_group(rank):
     groups = [dist.new_group([0, 1]), dist.new_group([0, 1])]
     dist.barrier(groups[rank % 2]) if rank < 2 else time.sleep(1000)
@@ -57,8 +67,9 @@ def healthy(rank):
     for peer in (0, 1) if rank == 2 else (2,):
         (dist.recv if rank == 2 else dist.send)(torch.ones(1), peer)
     dist.all_reduce(torch.ones(1))
+    early = dist.all_reduce(torch.ones(1), async_op=True) if rank == 0 else None
     time.sleep(3)
-    dist.all_reduce(torch.ones(1))
+    early.wait() if early else dist.all_reduce(torch.ones(1))
 
 
 if __name__ == "__main__":

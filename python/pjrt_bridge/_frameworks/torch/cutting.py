@@ -36,7 +36,7 @@ def count_collectives(c10d: Any) -> dict[str, tuple[int, int]]:
             calls = 0
         # That counts sends and receives too, so ranks may differ in it though they are in step.
         recorded = sum(number for (each, _), number in latest.items() if each == name)
-        begun = recorded if calls and recorder.status() else calls
+        begun = recorded if recorder.is_on() else calls
         counts[f"{name} {c10d.get_process_group_ranks(group)}"] = group.size(), begun
     return counts
 

@@ -1,11 +1,13 @@
 """The lifetimes of torch's process groups."""
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from pjrt_bridge._frameworks.framework import optional_remedy, required
+from pjrt_bridge._frameworks.torch import recorder
 
 _TABLES = ("pg_map", "pg_names", "pg_group_ranks", "pg_backend_config", "tags_to_pg", "pg_to_tag")
 
@@ -43,8 +45,11 @@ def announce_default_groups(c10d: Any) -> None:
     @functools.wraps(update)
     def update_and_announce(group: object) -> None:
         update(group)
-        for hook in when_made if group else ():
-            hook()
+        if group is not None:
+            with contextlib.suppress(Exception):  # Whoever reads the record says what is wrong.
+                recorder.forget_groups()
+            for hook in when_made:
+                hook()
 
     c10d._update_default_pg = update_and_announce
 

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 # gloo and NCCL each have a recorder of their own.
 _DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")
 # Those to which every rank must bring as many values, of one type.
-_UNIFORM = ("all_reduce", "broadcast", "reduce")
+_UNIFORM = ("all_reduce", "broadcast", "reduce", "_all_gather_base", "_reduce_scatter_base")
+
+_earlier: set[str] = set()  # The streams of groups that are gone.
 
 
 class Collective(NamedTuple):
@@ -29,6 +31,10 @@ def _read(with_entries: bool) -> dict[str, dict[str, Any]]:
     return {name: json.loads(getattr(c10d, name)(with_entries)) for name in names}
 
 
+def is_on() -> bool:
+    return bool(_earlier or status())
+
+
 def status() -> dict[str, tuple[int, int]]:
     """For each backend of each group, numbers that change when a collective begins and when one
     ends. This takes microseconds.
@@ -40,31 +46,37 @@ def status() -> dict[str, tuple[int, int]]:
         )
         for name, dump in _read(with_entries=False).items()
         for key, each in dump.get("pg_status", {}).items()
+        if f"{name} {key}" not in _earlier
     }
 
 
 def collectives() -> list[Collective]:
-    """Oldest first, without those of a group whose name a later one has. This takes 50 ms."""
-    found = []
-    for name, dump in _read(with_entries=True).items():
-        entries = [each for each in dump.get("entries", ()) if not each["is_p2p"]]
-        latest = {each["process_group"][0]: each["pg_id"] for each in entries}
-        for entry in entries:
-            if latest[group := entry["process_group"][0]] == entry["pg_id"]:
-                backend, _, operation = entry["profiling_name"].partition(":")
-                found.append(
-                    Collective(
-                        f"{name} {entry['pg_id']}",
-                        group,
-                        backend,
-                        entry["collective_seq_id"],
-                        operation,
-                        _values(entry, backend, operation),
-                        entry["time_created_ns"] / 1e9,
-                        entry["retired"] or entry["state"] == "completed",
-                    )
-                )
-    return found
+    """Oldest first. This takes 50 ms."""
+    return [
+        _collective(stream, entry)
+        for name, dump in _read(with_entries=True).items()
+        for entry in dump.get("entries", ())
+        if not entry["is_p2p"] and (stream := f"{name} {entry['pg_id']}") not in _earlier
+    ]
+
+
+def forget_groups() -> None:
+    """For when a new default group is made. It and its subgroups get the names of earlier ones."""
+    _earlier.update(status())
+
+
+def _collective(stream: str, entry: dict[str, Any]) -> Collective:
+    backend, _, operation = entry["profiling_name"].partition(":")
+    return Collective(
+        stream,
+        entry["process_group"][0],
+        backend,
+        entry["collective_seq_id"],
+        operation,
+        _values(entry, backend, operation),
+        entry["time_created_ns"] / 1e9,
+        entry["retired"] or entry["state"] == "completed",
+    )
 
 
 def _values(entry: dict[str, Any], backend: str, operation: str) -> str:

@@ -100,14 +100,13 @@ class Caller:
         deadline = math.inf if call.timeout is None else time.monotonic() + call.timeout
         if self._noted:
             self._restart_exchanges()
-        self._stalls.expired = None
         self._output.begin_call(*call.streams)
         self._send(call)
         while len(call.results) < len(call.ranks):
             if not self._hear(call):
                 if self._workers.supervisor.is_debugging:
                     deadline += SECONDS_BETWEEN_LOOKS
-                if self._stalls.expired:
+                if self._stalls.expired_in == call.number:
                     call.cause = call.cause or Cause.STALL
                 if call.cause or self._has_ended():
                     return False
@@ -135,7 +134,7 @@ class Caller:
         self._output.end_call(lambda: time.monotonic() > give_up_at)
 
     def _send(self, call: Call) -> None:
-        call.number = self._last_number = self._last_number + 1
+        call.number = self._stalls.call = self._last_number = self._last_number + 1
         news = call.surroundings
         if news is not self._surroundings:
             self._surroundings, self._informed = news, set()

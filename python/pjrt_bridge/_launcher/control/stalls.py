@@ -32,6 +32,7 @@ class Stalls:
     ) -> None:
         """While `is_paused`, as in a debugger or while the workers are stopped, none stalls."""
         self.expired: str | None = None  # The verdict on a stall that has outlasted its limit.
+        self.call = self.expired_in = self._call_at_look = 0  # Numbers of a group's calls.
         self.hopeless = ""  # That on one which can never end, for as long as it lasts.
         self._limit = assignment.settings.stall_timeout
         self._world_size = len(assignment.plan.selection.devices) * assignment.plan.host_count
@@ -74,6 +75,7 @@ class Stalls:
 
     def _look(self) -> bool:
         """Returns whether any rank still waits."""
+        self._call_at_look = self.call
         running = [worker for worker in self._workers if worker.is_running]
         for pid, now in listing.progress([worker.pid for worker in running]).items():
             if pid not in self._latest or self._latest[pid][0].beat != now.beat:
@@ -97,7 +99,7 @@ class Stalls:
         heading = "The ranks wait for each other.\n" * any(each.is_deadlock for each in hopeless)
         self.hopeless = heading + "\n".join(each.describe() for each in hopeless)
         longest = max((each.seconds - self._excused[_key(each)] for each in found), default=0)
-        has_expired = self._limit is not None and longest >= self._limit and not self.expired
+        has_expired = self._limit is not None and longest >= self._limit
         due = found if longest >= SECONDS_BEFORE_VERDICT or has_expired else hopeless
         if not has_expired and longest < _SECONDS_FOR_ALL_TO_PUBLISH:
             return
@@ -111,7 +113,7 @@ class Stalls:
         verdict = heading + "\n".join(each.describe() for each in due) + f"\n\n{places}".rstrip()
         if has_expired:
             self._excuse(found)  # A group's call ends, and its workers go on.
-            self.expired = verdict
+            self.expired, self.expired_in = verdict, self._call_at_look
             self._on_timeout()
         else:
             self._told.add(place)
@@ -125,7 +127,8 @@ class Stalls:
         if any(map(proc.is_traced, pids.values())):
             return None
         found = stacks.collect({*pids.values()})
-        if any(map(_IN_DEBUGGER.search, found.values())):
+        # A debugger that is only attached has threads of its own.
+        if any(_IN_DEBUGGER.search(stack_text.main_threads(each)) for each in found.values()):
             return None
         return stack_text.grouped({rank: found[pid] for rank, pid in pids.items()})
 

@@ -30,7 +30,9 @@ class Stall:
 
     @property
     def is_mismatch(self) -> bool:
-        return len({(wait.operation, wait.values) for wait in self.waits}) > 1
+        # The rank that brought more may have finished, and gone on.
+        is_aborting = any(wait.is_aborting for wait in self.waits)
+        return is_aborting or len({(wait.operation, wait.values) for wait in self.waits}) > 1
 
     @property
     def is_hopeless(self) -> bool:
@@ -53,6 +55,11 @@ class Stall:
             f"{awaited}, in {title}:",
             *(f"  {name_ranks(r).capitalize()}: {place}" for place, r in self.places().items()),
         ]
+        if aborting := [wait.rank for wait in self.waits if wait.is_aborting]:
+            lines.append(
+                f"The backend aborts {name_ranks(aborting)}, as it does when a peer brings a larger "
+                "size or a wider type."
+            )
         if self.elsewhere and not self.is_mismatch:
             lines.append(
                 f"Other hosts have {len(self.elsewhere)} of its ranks. Any that no host's log "
@@ -64,7 +71,9 @@ class Stall:
 def find_stalls(progress: Mapping[int, Progress | None], world_size: int) -> list[Stall]:
     """`progress` has every rank of this host. One that is silent has None, and waits for nobody."""
     known = {rank: each for rank, each in progress.items() if each}
-    numbered = [(each.library_rank, rank) for rank, each in known.items()]
+    # Replicas that share a process are one rank to a library, and their first stands for them.
+    firsts = {id(each): rank for rank, each in reversed(known.items())}.values()
+    numbered = [(known[rank].library_rank, rank) for rank in firsts]
     ours = {theirs: rank for theirs, rank in numbered if theirs is not None}
     is_one_world = len(ours) == sum(theirs is not None for theirs, _ in numbered)
     by_place = collections.defaultdict(list)
@@ -72,7 +81,7 @@ def find_stalls(progress: Mapping[int, Progress | None], world_size: int) -> lis
         for wait in each.waits:
             if wait.members is None and wait.rank == rank:
                 by_place[wait.scope, wait.number].append(wait)
-            elif wait.members and is_one_world:
+            elif wait.members and is_one_world and rank in firsts:
                 by_place[wait.scope, wait.number].append(wait._replace(rank=rank))
     stalls = []
     for (scope, number), waits in by_place.items():
@@ -83,7 +92,7 @@ def find_stalls(progress: Mapping[int, Progress | None], world_size: int) -> lis
             stall.absent = {*listed} - stall.ranks
         else:
             # A silent rank has not said which it is to its library. That is nearly always our rank.
-            silent = progress.keys() - ours.values()
+            silent = progress.keys() - ours.values() - (known.keys() - firsts)
             local = {ours.get(each, each) for each in members if each in ours or each in silent}
             stall.elsewhere = {each for each in members if each not in ours and each not in silent}
             counts = {rank: each.counts.get(scope) for rank, each in known.items()}

@@ -51,6 +51,12 @@ def with_children(own: str, children: list[str]) -> str:
     )
 
 
+def main_threads(stacks: str) -> str:
+    """Those of a worker and of its children."""
+    own, *others = stacks.split("\n\n")
+    return "\n".join([own, *(each for each in others if each.startswith("In "))])
+
+
 def _anonymous(text: str) -> str:
     return re.sub(r"(?m)^(Current t|T)hread 0x\w+( \[.*\])?", "Thread", text).strip()
 

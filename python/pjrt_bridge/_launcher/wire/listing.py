@@ -77,6 +77,7 @@ class Wait(NamedTuple):
     absent: list[int] | None  # None if only the others' progress can tell.
     seconds: float
     line: str
+    is_aborting: bool = False  # Whether its library has given the process up.
 
 
 @dataclasses.dataclass

@@ -16,8 +16,7 @@ class Window:
     ends: float
 
     def request_in(self, directory: Path) -> Path:
-        (path := directory / f"sample_{self.begins}_{self.ends}_request").touch()
-        return path
+        return directory / f"sample_{self.begins}_{self.ends}_request"
 
     def answer_in(self, directory: Path, pid: int) -> Path:
         return directory / f"sample_{self.begins}_{self.ends}_{pid}"

@@ -33,7 +33,7 @@ class LastingWorker(FunctionWorker):
         pairs = [Channel.pair() for _ in range(1 + len(loaded))]
         side, *self._channels = [ours for ours, _ in pairs]
         self._attendant = Attendant(side, len(loaded))
-        self._watcher.is_idle = lambda: not any(seat.call for seat in self._attendant.seats)
+        self._watcher.call = lambda: max(seat.call for seat in self._attendant.seats)
         listening = messages.Listening(self._order.local_rank)
         self._reports.send(listening, [theirs.fileno() for _, theirs in pairs])
         for _, theirs in pairs:

@@ -47,6 +47,8 @@ def _sample(window: samples.Window, directory: Path) -> None:
     seen, in_exchanges = [1e-9] * samples.SLICES, [0.0] * samples.SLICES
     last, length = time.time(), window.ends - window.begins
     while last < window.ends and not _is_ending:
+        if not window.request_in(directory).exists():  # `ps` has been interrupted.
+            return
         time.sleep(0.001 + os.urandom(1)[0] / 64_000)  # Uneven, lest it keep time with the steps.
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         # A thread that runs Python gives up the GIL late, so a look counts for the time it took.

@@ -28,7 +28,8 @@ _SECONDS_BEFORE_ABORT = 4.0
 
 class Watcher:
     def __init__(self, stall_timeout: float | None, on_wait: Callable[[], None]) -> None:
-        self.is_idle: Callable[[], bool] = lambda: False  # Between a lasting worker's calls.
+        self.call: Callable[[], int] = lambda: 1  # A lasting worker's present one, or 0 if none.
+        self._last_call = 1
         self.is_resting = False  # Whether it has stopped for that, and wants `start` again.
         self._on_wait = on_wait
         half = (stall_timeout or float("inf")) / 2
@@ -101,7 +102,7 @@ class Watcher:
         if not collectives.has_group():
             return not native._exchange_waits()
         self.is_resting = True  # First, so that a call which begins just now sees it.
-        self.is_resting = self.is_idle()
+        self.is_resting = not self.call()
         return self.is_resting
 
     def _look(self, seconds: float) -> bool:
@@ -109,8 +110,8 @@ class Watcher:
         status, exchanges = collectives.status(), native._exchange_waits()
         things = [*status.items(), *(each[:3] for each in exchanges)]
         self._ages = {thing: self._ages.get(thing, -seconds) + seconds for thing in things}
-        if self.is_idle():
-            self._ages.clear()
+        if (call := self.call()) != self._last_call or not call:
+            self._last_call, self._ages = call, {}
         waits = [*self._in_exchanges(exchanges)]
         if any(self._is_worth_reading(each, bool(waits)) for each in status.items()):
             self._read_at, self._record = status, collectives.recorded()
@@ -136,8 +137,9 @@ class Watcher:
     def _in_exchanges(
         self, exchanges: list[tuple[int, str, int, float, list[int] | None]]
     ) -> Iterator[listing.Wait]:
-        for rank, name, number, seconds, absent in exchanges:
-            age = min(self._ages.get((rank, name, number), 0) + self._pause, seconds)
+        for rank, name, number, _, absent in exchanges:
+            # It goes on across retries, since those are for the same round.
+            age = self._ages.get((rank, name, number), 0) + self._pause
             if age >= self._long_wait:
                 frames = sys._current_frames().values()
                 frame = next(filter(threads.is_in_exchange, frames), _main_frame())
@@ -151,8 +153,8 @@ class Watcher:
         oldest = {each.stream: each for each in reversed(record) if not each.is_finished}
         for stream, each in oldest.items():
             age = self._ages.get((stream, self._read_at[stream]), 0)
-            # One that computes has only begun it, to wait later. With NCCL, waiting looks the same.
-            is_blocked = each.backend != "gloo" or threads.is_asleep(self._pid)
+            # One that goes on has only begun it, to wait later. With NCCL, waiting looks the same.
+            is_blocked = each.backend != "gloo" or native._is_aborting() or self._is_blocked()
             if age >= self._long_wait and is_blocked:
                 group = "the default group" if each.group == "0" else f"group {each.group}"
                 yield listing.Wait(
@@ -166,7 +168,16 @@ class Watcher:
                     None,
                     age,
                     threads.users_line(_main_frame()),
+                    native._is_aborting(),
                 )
+
+    def _is_blocked(self) -> bool:
+        frames = sys._current_frames()
+        main = frames.pop(threading.main_thread().ident or 0, None)
+        if main and threads.is_asleep(self._pid) and collectives.may_be_waiting(main):
+            return True
+        modules = (str(frame.f_globals.get("__name__")) for frame in frames.values())
+        return any(".distributed." in module for module in modules)
 
 
 def _scope(collective: collectives.Collective) -> str:

@@ -1,5 +1,6 @@
 """Why a job is stuck or slow, with no change to its script."""
 
+import contextlib
 import json
 import os
 import random
@@ -65,6 +66,16 @@ def test_stall_timeout_ends_the_attempt_and_restarts_apply(spawn, caplog):
     assert re.search(r"(?s)in load_batch.*Starting the workers again", caplog.text)
 
 
+def test_a_loop_of_retries_is_one_wait():
+    def work(rank):
+        while True:
+            with contextlib.suppress(pb.DeadlineExceededError):
+                load_batch() if rank else pb.barrier(timeout=0.5)
+
+    with pytest.raises(pb.DeadlineExceededError, match="has stalled"):
+        pb.spawn(work, nprocs=2, stall_timeout=1.5, timeout=60)
+
+
 def test_in_a_group_it_ends_only_the_call():
     with pb.Group(2, stall_timeout=1) as group:
         for _ in range(2):
@@ -121,6 +132,7 @@ class TestWithTorch:
                 r"Ranks 0, 2 have waited .* for rank 1, in collective 2 of the default group:\n  Ranks 0, 2: all_reduce, at \S+job.py:\d+ in hung_loader.*In 1 child process:\n[^\n]* in __getitem__",
             ),
             ("hung_spawned_loader", r"for rank 1.*In 1 child process:\n[^\n]* in __getitem__"),
+            ("in_a_new_group", r"for rank 1, in collective 1 of the default group"),
             ("in_subgroup", r"Rank 0 has waited .* for rank 1, in collective 1 of group"),
         ],
     )
@@ -151,6 +163,12 @@ class TestWithTorch:
         error = re.split("ABORTED|DEADLINE_EXCEEDED", done.stderr)[1]
         assert re.search(rf"Ranks 0, 2: {first}, at \S+job.py:\d+ in {fault}", error), error
         assert re.search(rf"Rank 1: {second}, at \S+job.py:\d+ in {fault}", error), error
+
+    def test_an_abort_is_explained_though_the_sender_has_finished(self):
+        error = run(*self.command("larger_broadcast"), status=None).stderr.partition("ABORTED")[2]
+        assert re.search(r"(?s)broadcast of 10 Float values, at .* brings a larger size", error), (
+            error
+        )
 
     def test_subgroups_pipelines_and_long_loads_are_no_stall(self):
         assert "pjrt-bridge" not in run(*self.command("healthy", "--stall-timeout", 2)).stderr
