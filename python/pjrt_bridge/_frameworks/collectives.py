@@ -64,7 +64,7 @@ def recorded() -> list[Collective]:
 
 
 def may_be_waiting(frame: FrameType) -> bool:
-    """Given a sleeping thread's innermost frame. It may instead be in `sleep`, or reading a file."""
+    """Given a sleeping thread's innermost frame. It may be in `sleep`, or reading a file."""
     line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
     is_torchs = str(frame.f_globals.get("__name__")).startswith(
         ("torch.dist", "torch.autograd", "torch.nn.parallel", "torch.futures", "torch._")

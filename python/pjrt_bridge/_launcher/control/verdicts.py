@@ -57,8 +57,8 @@ class Stall:
         ]
         if aborting := [wait.rank for wait in self.waits if wait.is_aborting]:
             lines.append(
-                f"The backend aborts {name_ranks(aborting)}, as it does when a peer brings a larger "
-                "size or a wider type."
+                f"The backend aborts {name_ranks(aborting)}, as it does when a peer brings "
+                "a larger size or a wider type."
             )
         if self.elsewhere and not self.is_mismatch:
             lines.append(

@@ -6,6 +6,7 @@ import os
 import random
 import re
 import signal
+import threading
 import time
 
 import psutil
