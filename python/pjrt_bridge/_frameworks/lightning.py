@@ -11,7 +11,9 @@ _METRICS_READER = "torchmetrics.utilities.prints"
 
 
 def _read_rank(module: Any) -> None:
-    required(module, "rank_zero_only").rank = required(module, "_get_rank")() or 0
+    """By Lightning's rule: the first of the variables that is set, else 0."""
+    ranks = (os.environ[name] for name in _RANK_VARIABLES if name in os.environ)
+    required(module, "rank_zero_only").rank = int(next(ranks, 0))
 
 
 def _read_local_rank(module: Any) -> None:

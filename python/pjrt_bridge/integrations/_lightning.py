@@ -14,7 +14,15 @@ from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge.integrations import _lightning_private as private
 
-_SPAWN_OPTIONS = ("grace_period", "env", "log_dir", "tag_output", "preload")
+_SPAWN_OPTIONS = (
+    "grace_period",
+    "env",
+    "log_dir",
+    "tag_output",
+    "preload",
+    "numa_binding",
+    "stall_timeout",
+)
 
 
 class Environment:

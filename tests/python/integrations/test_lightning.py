@@ -132,6 +132,28 @@ def test_a_trainer_that_the_last_release_pickled_can_launch():
     assert last_line(code) == "True 2"
 
 
+def test_a_strategy_passes_on_stall_timeout_and_numa_binding():
+    code = """
+        import pytest
+        for name in ("stall_timeout", "numa_binding"):
+            strategy = FabricSpawnStrategy(**{name: "nonsense"})
+            with pytest.raises(pb.InvalidArgumentError, match="nonsense"):
+                Fabric(strategy=strategy, accelerator="cpu", devices=2).launch(lambda fabric: 0)
+        print("checked")
+    """
+    assert last_line(code) == "checked"
+
+
+def test_a_fork_has_the_rank_that_lightning_would_read():
+    code = """
+        def work(rank):
+            from lightning.fabric.utilities.rank_zero import _get_rank, rank_zero_only
+            return rank_zero_only.rank, _get_rank()
+        print(pb.spawn(work, nprocs=2, accelerator="cpu", preload=["lightning"]))
+    """
+    assert last_line(code) == "[(0, 0), (1, 1)]"
+
+
 def test_misuse_says_what_to_do():
     code = """
         import pytest
