@@ -1,9 +1,13 @@
 """transformers, and the libraries that come with it."""
 
 import contextlib
+import functools
 import os
+import warnings
 from typing import Any
 
+from pjrt_bridge import native
+from pjrt_bridge._errors import Error
 from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
 
 _IMPORTED_TO_PREPARE_A_MODEL = ("torch.distributed.algorithms.ddp_comm_hooks",)
@@ -23,6 +27,31 @@ def _draw_key(process: Any) -> None:
     process.current_process().authkey = os.urandom(32)
 
 
+def _warn_if_training_alone(module: Any) -> None:
+    """On a host with no GPU, accelerate ignores the job's other processes unless it is told to use
+    the CPU, and does not say so. transformers' Trainer makes an Accelerator too.
+    """
+    accelerator_class = required(module, "Accelerator")
+    make = accelerator_class.__init__
+
+    @functools.wraps(make)
+    def make_and_check(self: Any, *args: object, **kwargs: object) -> None:
+        make(self, *args, **kwargs)
+        count = 1
+        with contextlib.suppress(Error):  # Under mp.spawn, the variables need not describe a job.
+            count = native.process_count()
+        if count > 1 and getattr(self, "num_processes", None) == 1:
+            warnings.warn(
+                f"Each of this job's {count} processes will train a model of its own, since "
+                "accelerate has not joined them. To train one on the CPU, pass cpu=True to "
+                "Accelerator, or use_cpu=True to TrainingArguments.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+
+    accelerator_class.__init__ = make_and_check
+
+
 FRAMEWORKS = [
     Framework(
         "transformers",
@@ -34,7 +63,10 @@ FRAMEWORKS = [
         harmless_reads={"transformers.utils.auto_docstring": (DIRECTORY,)},
     ),
     Framework(
-        "accelerate", is_vouched=True, companions={"accelerate": _IMPORTED_TO_PREPARE_A_MODEL}
+        "accelerate",
+        is_vouched=True,
+        companions={"accelerate": _IMPORTED_TO_PREPARE_A_MODEL},
+        remedies={"accelerate.accelerator": _warn_if_training_alone},
     ),
     Framework("huggingface_hub", is_vouched=True),
     Framework("peft", is_vouched=True),
