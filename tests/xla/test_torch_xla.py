@@ -99,6 +99,6 @@ def test_what_torch_xla_cannot_do_is_refused(host):
         for request in ({{"accelerator": "cuda"}}, {{"devices_per_process": 2}}):
             with pytest.raises(pb.InvalidArgumentError):
                 xmp.spawn(abs, **request)
-        print(xmp.spawn(abs, join=False).results())
+        print(xmp.spawn(abs, join=False, devices="free").results())
     """
     assert answer(code) == [0]

@@ -25,7 +25,7 @@ from pjrt_bridge._exchanges import stores
 from pjrt_bridge._frameworks.framework import required
 from pjrt_bridge._frameworks.torch import job_store
 from pjrt_bridge._launcher.control import ports
-from pjrt_bridge._launcher.control.planning import warn
+from pjrt_bridge._launcher.control.planning import is_free, warn
 from pjrt_bridge._launcher.system import variables
 
 __all__ = ["initialize", "spawn"]
@@ -59,6 +59,8 @@ def _share(process_count: object, options: dict[str, Any]) -> int | None:
     stated: int | None = options.get("devices_per_process")
     if stated is not None or not isinstance(process_count, int) or process_count < 1:
         return stated
+    if is_free(options.get("devices")):  # That takes the usual number for each process.
+        return None
     chosen = pb.resolve(options.get("accelerator", "auto"), options.get("devices", "auto"))
     share, left_over = divmod(len(chosen.devices), process_count)
     return share if share > chosen.devices_per_process and not left_over else None

@@ -21,7 +21,7 @@ import torch_xla.runtime as xr
 import pjrt_bridge as pb
 from pjrt_bridge import native
 from pjrt_bridge._launcher.api import spawn as launching
-from pjrt_bridge._launcher.control.planning import Assignment
+from pjrt_bridge._launcher.control.planning import Assignment, is_free
 from pjrt_bridge._launcher.system import identity
 from pjrt_bridge.integrations import _rendezvous, _xla_collectives, _xla_group
 
@@ -49,8 +49,9 @@ def spawn(
     With `join=False` it returns a `pjrt_bridge.Launch` at once.
     `daemon` and `start_method` have no effect.
     """
+    devices = options.get("devices", "auto")
     accelerator = pb.resolve(
-        options.get("accelerator", "auto"), options.get("devices", "auto")
+        options.get("accelerator", "auto"), "auto" if is_free(devices) else devices
     ).accelerator
     if accelerator in ("cuda", "rocm", "xpu"):
         raise pb.InvalidArgumentError(

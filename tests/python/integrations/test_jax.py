@@ -10,7 +10,16 @@ import pytest
 
 from support import network
 from support.hosts import srun
-from support.running import COMMAND, PROGRAMS, ROOT, answer_of, run, together, without_network
+from support.running import (
+    COMMAND,
+    PROGRAMS,
+    ROOT,
+    answer,
+    answer_of,
+    run,
+    together,
+    without_network,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -93,6 +102,15 @@ def test_the_users_own_platform_holds_only_without_the_integration(host):
     assert (plain, "JAX lacks a backend" in spawned) == ("cpu", True)
     assert "it computes on cpu, and the job on cuda" in late
     assert "Ignoring JAX_PLATFORMS=cpu" in done.stderr
+
+
+def test_spawn_takes_free_devices():
+    code = """
+        import jax
+        from pjrt_bridge.integrations.jax import spawn
+        print(spawn(lambda index: jax.device_count(), nprocs=2, accelerator="cpu", devices="free"))
+    """
+    assert answer(code, prefix=without_network(), env=ENV) == [2, 2]
 
 
 def test_the_example():
