@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 from pjrt_bridge import native
 from pjrt_bridge._launcher.api import spawn
 from pjrt_bridge._launcher.api.lending import Lender
+from pjrt_bridge._launcher.api.snapshot import snapshot
 from pjrt_bridge._launcher.api.tracebacks import without_our_frames
 from pjrt_bridge._launcher.api.trial_queue import QueuedTrial, TrialQueue
 from pjrt_bridge._launcher.control.settings import Preload, Settings, whole_number
@@ -60,20 +61,24 @@ class DevicePool(concurrent.futures.Executor):
     @without_our_frames
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Calls `fn(*args, **kwargs)` on one device. The future raises its own exception, or
-        `WorkerError` if its process dies. The arguments are copied when the trial starts.
+        `WorkerError` if its process dies.
+
+        Small dicts, lists, sets, namespaces and dataclasses among the arguments are copied now,
+        and all other objects when the trial starts.
         """
         spawn.check_call(fn, args)
-        return self._queue.add(QueuedTrial(Trial(fn, kwargs), args, 1))
+        given, named = snapshot((args, kwargs))
+        return self._queue.add(QueuedTrial(Trial(fn, named), given, 1))
 
     @without_our_frames
     def spawn(
         self, fn: Callable[..., T], args: Sequence[Any] = (), nprocs: int = 2
     ) -> Future[list[T]]:
-        """A future of what `pjrt_bridge.spawn` returns or raises, on so many of the devices."""
+        """A future of what `pjrt_bridge.spawn` returns or raises, with `nprocs` workers."""
         spawn.check_call(fn, args)
         count = whole_number("nprocs", nprocs, least=1)
         self._lender.check_fits(count)
-        return self._queue.add(QueuedTrial(fn, tuple(args), count))
+        return self._queue.add(QueuedTrial(fn, snapshot(tuple(args)), count))
 
     @without_our_frames
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:

@@ -1,6 +1,8 @@
 """A pool of devices."""
 
+import argparse
 import concurrent.futures
+import dataclasses
 import gc
 import os
 import signal
@@ -43,6 +45,28 @@ def test_it_is_an_executor_whose_trials_each_have_a_process(preload):
         assert pool.spawn(lambda rank, x: pb.all_gather(rank + x), [1]).result(60) == [[1, 2]] * 2
     with pytest.raises(RuntimeError, match="shut down"):
         pool.submit(print)
+
+
+@dataclasses.dataclass
+class Config:
+    rates: list[int]
+
+
+def test_a_config_that_is_changed_in_a_loop_reaches_each_trial_as_it_was_submitted():
+    def read(*args, flags):
+        table, config = args
+        return table["rate"], config.rates, flags.rate, table["self"] is table
+
+    table, config, flags, futures = {}, Config([0]), argparse.Namespace(), []
+    table["self"] = table
+    with pb.DevicePool() as pool:
+        for rate in range(3):
+            table["rate"] = config.rates[0] = flags.rate = rate
+            futures.append(pool.submit(read, table, config, flags=flags))
+        last = pool.spawn(lambda rank, config: config.rates, [config], 1)
+        config.rates.clear()
+    assert [each.result() for each in futures] == [(n, [n], n, True) for n in range(3)]
+    assert last.result() == [[2]]
 
 
 def test_each_trial_sees_only_its_own_devices(host, tmp_path):
