@@ -134,7 +134,7 @@ StatusOr<LaunchPlan> PlanWorkers(Request request, const Choice& choice, const st
   Overwrite(shared, JobVariables(job));
   shared[kLaunchKind] = kind;
   shared[kJobName] = job.host_count > 1 ? std::optional(launcher.JobName(host)) : std::nullopt;
-  // A command makes one launch. A caller that may make more replaces this.
+  // `run` makes one launch, so its number is 0. `spawn` replaces this with its own count.
   shared[kLaunchIdentity] = job.host_count > 1 ? std::optional("0 " + kind) : std::nullopt;
   Overwrite(shared, RecordOuterLaunchers(host));
   if (job.host_count > 1) {

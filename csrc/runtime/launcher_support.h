@@ -15,7 +15,7 @@ struct LaunchRequest {
   bool is_provisional = false;  // The launch will wait for devices, so others may hold these.
 };
 
-// Plans a launch from a process placed as `outer`, and checks that its devices are free.
+// Plans a launch from a process placed as `outer`, and checks that no process holds its devices.
 PJRT_BRIDGE_API StatusOr<LaunchPlan> PrepareLaunch(const LaunchRequest& request,
                                                    const Placement& outer, const Host& host);
 

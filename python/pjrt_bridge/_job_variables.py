@@ -20,8 +20,8 @@ def restart_count(environment: Mapping[str, str] = os.environ) -> int:
 
 
 def in_bus_order(accelerator: str, environment: Mapping[str, str | None]) -> dict[str, str]:
-    """For a launch that takes any free GPU. If the host has several models, only the driver could
-    say which one an index means in its default order.
+    """Variables that number GPUs by the bus, for a launch that takes any free one. In the default
+    order, on a host with several models, only the driver knows which GPU an index means.
     """
     is_chosen = environment.get("CUDA_DEVICE_ORDER") or environment.get("CUDA_VISIBLE_DEVICES")
     return {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if accelerator == "cuda" and not is_chosen else {}

@@ -106,7 +106,7 @@ class Cuda : public GpuAccelerator {
   std::vector<std::vector<int>> DeviceUsers(const Host& host, int) const override {
     GpuInventory gpus = FindGpus(host);
     std::map<std::string, std::vector<int>> by_name = QueryNvmlUsers(host);
-    std::vector<int> anywhere;  // Where an index may mean any GPU, so may a user.
+    std::vector<int> anywhere;  // If the order is unknown, each user counts for every device.
     for (const auto& [name, pids] : by_name)
       anywhere.insert(anywhere.end(), pids.begin(), pids.end());
     bool is_known = OrderIsKnown(host, gpus);

@@ -46,7 +46,7 @@ StatusOr<std::vector<TpuUnit>> UnitsByIndex(const Mask& mask, const Choices& cho
   int count = choices.size();
   std::vector<int> indices;
   for (const std::string& entry : mask.entries) indices.push_back(ParseInteger(entry).value_or(-1));
-  // libtpu skips an index past the end. Only where nothing is left out can that be no mistake, as
+  // libtpu skips an index past the end. We accept one only if the list also names every chip, as
   // in 0,...,7 on a 7x host of 4 chips.
   std::vector<int> all = Iota(count);
   bool names_all = count > 0 && std::all_of(all.begin(), all.end(),

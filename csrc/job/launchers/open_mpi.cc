@@ -19,7 +19,8 @@ int HostCount(const Host& host, const Placement& job) {
   if (job.local_process_count == job.process_count) return 1;
   int stated = ParseInteger(host.Variable("OMPI_MCA_orte_num_nodes").value_or("")).value_or(0);
   if (stated > 1 && stated <= job.process_count) return stated;
-  // A lone last rank with fewer hosts than ranks before it is what filling the hosts left over.
+  // If the last rank is alone on its host, and more ranks than hosts come before it, the hosts were
+  // filled in order and this one is the last.
   int daemon = DaemonNumber(host).value_or(0);
   bool lone_and_last = job.local_process_count == 1 && job.process_index == job.process_count - 1;
   if (lone_and_last && daemon > 0 && daemon < job.process_index) return daemon + 1;

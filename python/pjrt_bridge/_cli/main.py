@@ -39,7 +39,7 @@ def _show_warning(message: object, *args: object, **kwargs: object) -> None:
 
 
 def main() -> int:
-    # Our own imports are most of a warm start, so only one command's are made, and none collects.
+    # Our own imports are most of a warm start, so we import one command, with no collector.
     gc.disable()
     parser = _parser(tuple(name for name in _COMMANDS if [name] == sys.argv[1:2]) or _COMMANDS)
     gc.freeze()

@@ -67,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--tag-output", action="store_true", help="begin each line of output with its rank")
     add("-v", "--verbose", action="store_true", help="say what is preloaded, what is not, and why")
-    # Flags, not options, so that everything after the target is the target's.
+    # These take no value, so that the target is positional and all that follows it is its own.
     kind = parser.add_mutually_exclusive_group()
     add("-m", "--module", to=kind, action="store_true", help="the target is a module")
     add("--exec", to=kind, dest="is_program", action="store_true", help="it is a program")

@@ -291,7 +291,8 @@ def add_variables(arguments: argparse.Namespace, plan: LaunchPlan) -> None:
     variables: EnvironmentChanges = {k: os.environ.get(k, value) for k, value in defaults.items()}
     variables["ROLE_NAME"] = arguments.role or variables["ROLE_NAME"]
     variables["ROLE_WORLD_SIZE"] = plan.shared_environment["WORLD_SIZE"]
-    # With the same id on record as an outer launcher's, it does not look like an inner one's.
+    # Record the id as the outer launcher's too. Otherwise a worker would take it for the sign of a
+    # torchrun that was started inside our launch.
     variables[RUN_ID] = variables[f"PJRT_BRIDGE_OUTER_{RUN_ID}"] = run_id
     plan.shared_environment.update(variables)
     for worker in plan.worker_environments:

@@ -48,14 +48,16 @@ class Framework:
     package: str
     # Whether it is preloaded unasked. The tests' test_vouching.py must show it safe.
     is_vouched: bool = False
-    # By one of its modules, the lazy ones that a job which has that one nearly always imports.
+    # If a job imports the key, it nearly always comes to these lazy modules, so they are held too.
     companions: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # By a word that it has, a pattern for code that changes what its lazy modules find.
+    # Patterns for a job's code that changes what its lazy modules would find, such as a default
+    # dtype. Each key is a word that any match contains, which is quicker to search for.
     settings: dict[bytes, bytes] = field(default_factory=dict)
     # By the name of one of its modules, the variables that importing that module reads, and that
     # an arrival reads again or that have no lasting effect. DIRECTORY is the working directory.
     harmless_reads: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    # By the name of a module that goes through all variables or runs a program, their prefix.
+    # For a module whose import goes through all variables, or runs a program: the prefix of those
+    # that matter to it.
     scans: dict[str, str] = field(default_factory=dict)
     # The names of threads that its import starts, and that a fork can do without.
     forkable_threads: tuple[str, ...] = ()

@@ -21,7 +21,7 @@ _TORCH = Framework(
         b"set_default_": rb"set_default_(dtype|device|tensor_type)",
         b"torch.": rb"(?m)^\s*torch\.(?!backends|[\w.]*config)[\w.]+\s*=[^=]",
     },
-    # For the second it is only a placeholder for the path to CUTLASS.
+    # Inductor reads the directory only to make a placeholder for the path to CUTLASS.
     harmless_reads={"torch._dynamo.config": (DIRECTORY,), "torch._inductor.config": (DIRECTORY,)},
     renewals={"torch": lambda torch: torch.default_generator.seed()},
     arrivals={"torch._dynamo.config": _note_debug_directory},

@@ -91,7 +91,9 @@ def _watched_by(thread: Path) -> list[int]:
 
 
 def before_forward(act: Callable[[], None]) -> Callable[[], None] | None:
-    """A rank that stops there has finished its last step. Its peers finish that step too, and
+    """Calls `act` before each DDP forward pass. Returns what undoes that, or None without DDP.
+
+    A rank that stops there has finished its last step. Its peers finish that step too, and
     cannot finish the next, so all have the same weights.
     """
     if not groups.ddp_modules:

@@ -100,7 +100,7 @@ class TensorReducer:
             raise _PrivateMappingError from error
         if rebuild is not required(self._reductions, "rebuild_storage_filename"):
             return rebuild, arguments
-        # torch has counted one reader, who uncounts itself. Here there are any number.
+        # torch has added a reference for one reader to drop, but a launch has any number.
         memory._shared_decref()
         return _from_counted_file, (rebuild, arguments)
 

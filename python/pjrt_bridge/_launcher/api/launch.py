@@ -26,7 +26,7 @@ _LONGEST_WAIT = 0.1
 
 # Launches that are running, or whose failure nobody has been told. A dict for its order.
 _unsettled: dict["Launch[Any]", None] = {}
-# Those that fail the exiting program, unless a later exit handler collects their error.
+# Failures that give the program status 1 as it exits, unless a later exit handler collects them.
 _failed_unheard: set[object] = set()
 
 

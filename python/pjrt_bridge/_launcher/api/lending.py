@@ -80,7 +80,8 @@ class Lender:
         for warning in {*plan.warnings} - self._told:
             self._told.add(warning)
             planning.warn(warning)
-        # A launch takes the whole host to be its own. The plan has none if the user has set it.
+        # The plan shares out all the host's cores, but other trials need theirs. If the user has
+        # set the variable, it is not in the plan.
         if threads := plan.shared_environment.get("OMP_NUM_THREADS"):
             plan.shared_environment["OMP_NUM_THREADS"] = str(min(int(threads), self._threads))
         return plan

@@ -54,7 +54,8 @@ def spawn(
     Args:
         nprocs: This host's processes. By default, as many as `devices` makes.
         accelerator, devices: As for `resolve`. `devices` may also be "free", which waits for
-            `nprocs` that nothing else is using, or else takes all that are, and at least one.
+            `nprocs` devices that nothing else is using. Without `nprocs` it takes all the free
+            ones, and at least one.
         devices_per_process: Replicas that share a process, each on a thread.
         timeout: Seconds until the launch is ended, with every worker's stack in the error.
         grace_period: Seconds that workers have to end after Ctrl-C, and again after SIGTERM.
@@ -156,7 +157,7 @@ def check_call(fn: object, args: object) -> None:
 
 
 def check_is_alone(what: str, joins: bool, host_count: int) -> None:
-    """For what only a caller that is the whole of its job can have."""
+    """Refuses a Group or a DevicePool in a process that is one of several in its job."""
     if joins:
         raise FailedPreconditionError(
             f"Cannot make a {what}: another launcher ({native.placement().source}) started this "
@@ -179,7 +180,7 @@ def assign(
     kind: type[FunctionJob] = FunctionJob,
     children: family.Family | None = None,
 ) -> Assignment:
-    """The workers are those `children`, or else the next that multiprocessing would make."""
+    """Pickles the call. `children` names the workers for multiprocessing, by default its next."""
     accelerators = list(native._registered_accelerators.values())
     script = main_module.locate()
     call = pickling.pack_call(

@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 def without_our_frames(function: Callable[P, T]) -> Callable[P, T]:
-    """For what users call. Our own errors say all in their text, and Ctrl-C needs no place."""
+    """For what users call. Our frames add nothing to one of our errors, or to Ctrl-C."""
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

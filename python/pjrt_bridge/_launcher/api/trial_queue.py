@@ -90,7 +90,7 @@ class TrialQueue:
             trial.future.set_running_or_notify_cancel()
 
     def stop(self, error: BaseException | None) -> None:
-        """Ends every trial, as for a launch whose caller has raised that. A second time kills."""
+        """Ends every trial, since the caller has raised `error`. A second call kills them."""
         with self._changed:
             self._stops.append(Stop.KILL if self._stops else Stop.after(error))
             for attempts in self._running:
@@ -145,7 +145,7 @@ class TrialQueue:
     def _borrow(self, nprocs: int) -> Loan | Exception | None:
         try:
             loan = self._lender.lend(nprocs)
-            if loan or self._loans:  # Waiting for the pool's own trials is what a queue is for.
+            if loan or self._loans:  # A wait for our own trials has no timeout.
                 self._waiting_since = None
             else:
                 self._note_waiting(nprocs)

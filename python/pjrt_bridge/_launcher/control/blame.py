@@ -11,7 +11,7 @@ from pjrt_bridge._launcher.wire import pickling
 from pjrt_bridge._launcher.wire.messages import Raised
 from pjrt_bridge._launcher.wire.parcel import Parcel
 
-# Of a traceback in a message. The error's `traceback` is whole.
+# A longer traceback is cut in the message. The error's `traceback` keeps all of it.
 _LONGEST_DETAILS = 100_000
 
 

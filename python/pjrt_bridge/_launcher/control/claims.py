@@ -70,12 +70,12 @@ class HostDevices:
         return held
 
     def occupants(self) -> dict[int, set[int]]:
-        """The same, and where there is none, any other programs that are computing there."""
+        """The `holders`, or for a device that has none, other programs that compute on it."""
         users = native._device_users(self._accelerator, self._env) if self.identities else []
         return {index: {*pids} for index, pids in enumerate(users) if pids} | self.holders()
 
     def choose(self, among: Sequence[int], count: int) -> list[int] | None:
-        """So many of those that suit one launch."""
+        """`count` of the devices `among`, which can form one launch. None if no such set exists."""
         if len(among) < count:
             return None
         groups = native._device_groups(self._accelerator, self._env, count)
@@ -84,7 +84,7 @@ class HostDevices:
         return next((group for group in groups if {*among}.issuperset(group)), None)
 
     def claim(self, devices: Iterable[int]) -> Claim:
-        """Whether or not they are free."""
+        """Claims the devices, even if another launch holds them."""
         claim = Claim()
         for index in devices:
             if index < len(self.identities):
@@ -93,7 +93,7 @@ class HostDevices:
         return claim
 
     def claim_free(self, counts: Sequence[int]) -> Claim | None:
-        """The first of those numbers of devices that is free."""
+        """Claims as many free devices as the first of `counts` that can be had, if any can."""
         taken = self.occupants()
         free = [index for index in range(len(self.identities)) if index not in taken]
         while chosen := next(filter(None, (self.choose(free, count) for count in counts)), None):
@@ -119,7 +119,7 @@ class HostDevices:
         )
 
     def sharing_warning(self, devices: Sequence[int]) -> str | None:
-        """For a launch that is about to take those, if it could have had devices to itself."""
+        """A warning if another launch holds any of `devices`, though enough others are free."""
         if not (shared := {n: pids for n, pids in self.holders().items() if n in devices}):
             return None
         free = sorted({*range(len(self.identities))} - self.occupants().keys())
@@ -146,7 +146,7 @@ def too_late(waiting_message: str) -> DeadlineExceededError:
 
 
 def pause() -> float:
-    """Seconds between two looks. It varies, lest two waiters keep colliding."""
+    """Seconds between looks for free devices. Random, so two waiters do not keep colliding."""
     return 0.25 + os.urandom(1)[0] / 1024
 
 

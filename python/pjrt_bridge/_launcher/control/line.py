@@ -21,7 +21,7 @@ class Line:
         self._lock = threading.RLock()
 
     def connect(self, ranks: list[int], descriptors: list[int], process_count: int) -> None:
-        """One worker, of so many."""
+        """Adds the channels of one worker. The line is connected once `process_count` have come."""
         attendant, *replicas = map(Channel, descriptors)
         attendant.send("answers", [self._theirs.fileno()])
         with self._lock:

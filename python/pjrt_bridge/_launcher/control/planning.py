@@ -36,7 +36,7 @@ class Assignment:
     request: "Request | None" = None
     # Brings the rest up to date, once the plan for the free devices has replaced the provisional.
     amend: Callable[["Assignment"], None] | None = None
-    is_claimed: bool = False  # Whether its devices are, as by a pool.
+    is_claimed: bool = False  # Whether a pool has already claimed its devices.
 
     def ordinals(self, local_rank: int) -> list[int]:
         """The planned ranks of one process's replicas."""

@@ -38,7 +38,7 @@ def reserve() -> Iterator[int]:
                 continue
             yield port
             return
-    if unclaimed:  # Any user can bind those names, and must not be able to stop a launch so.
+    if unclaimed:  # Another user may have bound every name. That must not prevent a launch.
         yield unclaimed
         return
     raise UnavailableError(

@@ -17,8 +17,9 @@ _launch_numbers = itertools.count()
 
 
 def count_launch(fn: object, args: object) -> Callable[[LaunchPlan], EnvironmentChanges]:
-    """Call it before anything can refuse the launch. Returns what gives, for its plan, the variable
-    by which its workers know those of the same launch on other hosts.
+    """Numbers a launch. Call it before any check, so that a refusal on one host leaves the hosts'
+    numbers in step. Returns a function from the plan to the variable by which workers recognise
+    the same launch on other hosts.
     """
     number = next(_launch_numbers)
 
@@ -29,7 +30,9 @@ def count_launch(fn: object, args: object) -> Callable[[LaunchPlan], Environment
 
 
 def _digest(fn: object, args: object) -> str:
-    """Alike on two hosts only for the same call. Where it differs, the number decides."""
+    """Equal on two hosts only for the same call. If it differs, as when an argument's repr has an
+    address, the hosts match their launches by number.
+    """
     try:
         text = ascii((getattr(fn, "__qualname__", fn), args))
     except Exception:

@@ -24,7 +24,7 @@ class Stop(enum.Enum):
 
     @classmethod
     def after(cls, error: BaseException | None) -> "Stop":
-        """For a launch whose caller has raised that."""
+        """How to stop a launch whose caller has raised `error`."""
         return cls.INTERRUPT if isinstance(error, KeyboardInterrupt) else cls.TERMINATE
 
 
@@ -70,7 +70,7 @@ class Requests:
         return self._heard.fileno()
 
     def want_an_end(self) -> bool:
-        """Also brings the flags up to date."""
+        """Whether a stop or SIGTERM has come. Also brings the attributes up to date."""
         while self._heard and self._heard.wait(0):
             self.sigterm |= self._heard.receive()[0] == signal.SIGTERM
         return bool(self.stops) or self.sigterm

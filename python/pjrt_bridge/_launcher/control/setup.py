@@ -47,7 +47,7 @@ class Setup:
         self.assignment = assignment
         self.argv = [*assignment.job.argv]
         self.started = time.time()
-        self.lent = contextlib.ExitStack()  # What workers are given, until the last have it.
+        self.lent = contextlib.ExitStack()  # Descriptors for workers, open until the last attempt.
         with system_errors("start the launch"), contextlib.ExitStack() as undo:
             undo.push(self.lent)
             if assignment.call:
@@ -89,7 +89,7 @@ class Setup:
         self._held.callback(self._devices.claim(devices).close)
 
     def wait_for_devices(self, start_by: StartDeadline) -> None:
-        """If it `must_wait`, this comes before any order, and replaces the plan."""
+        """If `must_wait`, call this before `order`. It plans again, for the free devices."""
         assignment, provisional = self.assignment, self.assignment.plan
         assert assignment.request
         name, total = provisional.selection.accelerator, len(provisional.selection.devices)

@@ -3,10 +3,10 @@
 import enum
 import math
 
-# SIGUSR1 and SIGUSR2 may announce pre-emption or may be routine, so the patience that they earn
-# a checkpoint has an end. That of SIGTERM has none.
+# After SIGUSR1 or SIGUSR2 the workers may be saving, so for this long a failure stops no other.
+# Those signals may also be routine, hence the limit. After SIGTERM there is none.
 CHECKPOINT_SECONDS = 600
-# The least that a lost connection waits for its cause to show itself.
+# If a worker fails with a lost connection, we wait at least this long for the peer's own error.
 SECONDS_FOR_CAUSE = 1.0
 
 
@@ -51,7 +51,7 @@ class StopPolicy:
             self._is_interrupt_due, self.checkpoint_ends = True, -math.inf
 
     def stop_requested(self, now: float) -> None:
-        """By `stop()`, which overrides any patience but that of Ctrl-C."""
+        """By `stop()`. It ends any wait for a checkpoint, but not the grace period after Ctrl-C."""
         self.checkpoint_ends = -math.inf
         if self.state is State.PREEMPTED:
             self.state, self._leave_state_at = State.DOOMED, now

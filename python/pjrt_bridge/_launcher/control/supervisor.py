@@ -1,6 +1,8 @@
 """The wait loop of one attempt: it follows the workers, and does what the stop policy says.
 
-It waits for nothing but `poll`, so no reader, disk or worker can delay a timeout or a signal.
+A paused reader, a slow disk or a stuck worker must not delay a timeout or a signal. So other
+threads write output and collect stacks, and the loop sleeps in `poll`. Outside `poll` it waits only
+briefly for a log line (see `writer.say`), and for writes to the keeper and the resource tracker.
 """
 
 import contextlib

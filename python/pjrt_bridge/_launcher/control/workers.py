@@ -26,7 +26,7 @@ from pjrt_bridge._launcher.wire.messages import (
     LaunchOrder,
 )
 
-# For a keeper that a template may have forked, though it never said so.
+# If a template fails to answer, it may still have forked a keeper. We wait this long for its end.
 _SECONDS_FOR_STRAYS = 2
 
 
@@ -67,7 +67,7 @@ class Workers:
             self._listing = stack.enter_context(contextlib.closing(listing.Entry(listing.LAUNCH)))
             self._publish()
             order = stack.enter_context(setup.order(path, self._restart_count))
-            stack.callback(shutil.rmtree, path, ignore_errors=True)  # Lest its keeper was killed.
+            stack.callback(shutil.rmtree, path, ignore_errors=True)  # In case the keeper is killed.
             control, reports = self._open(order, stack)
             if self._restart_count == setup.assignment.settings.max_restarts:
                 setup.lent.close()

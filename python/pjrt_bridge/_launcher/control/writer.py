@@ -17,13 +17,15 @@ _SECONDS_TO_SAY = 0.2
 
 
 def say(message: str, level: int = logging.WARNING) -> None:
-    """Logs a line. If standard error is a pipe that nobody reads, the line waits, but we do not."""
+    """Logs a line from another thread, and waits only briefly for it, since standard error may be
+    a pipe that nobody reads.
+    """
     log = functools.partial(logging.getLogger("pjrt_bridge").log, level, "pjrt-bridge: %s", message)
     in_background(log, _SECONDS_TO_SAY)
 
 
 def in_background(work: Callable[[], None], seconds: float = 0) -> None:
-    """Waits for it at most so long, unless there can be no thread."""
+    """Runs `work` on a thread, and waits up to `seconds`. If no thread can start, runs it here."""
     thread = threading.Thread(target=work, daemon=True)
     try:
         thread.start()

@@ -56,7 +56,7 @@ class Keeper:
         self._witness = Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
         self._stack_files: dict[int, int] = {}  # By local rank.
-        self._unreported: set[int] = {*job_signals.PASSED_ON}  # The caller has named none of these.
+        self._unreported: set[int] = {*job_signals.PASSED_ON}  # Not yet heard of from the caller.
         self._successes = 0
         self._has_relayed_ctrl_c = False
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -48,7 +48,7 @@ def _umask() -> object:
 
 
 def of_this_thread() -> tuple[object, ...]:
-    """Its walls, and the limits and settings within them."""
+    """Its `walls`, with the limits and settings that a child would inherit."""
     return (
         walls(),
         _status_lines("thread-self", (b"Mems_allowed", b"THP_enabled")),

@@ -64,7 +64,7 @@ class Dependencies:
         self._set_by_job = self._settings_of(needs)
 
     def _settings_of(self, needs: Needs) -> list[Event]:
-        """Those of its first lines that libc may keep, as it does the time zone."""
+        """The variables that the job sets first and that libc may have cached, such as TZ."""
         events = needs.forecast.events
         return [each for each in events if each.value and self._start.depends_on(each.name)]
 
@@ -80,7 +80,7 @@ class Dependencies:
                 stamps[file] = stamp_of(file)
 
     def add_modules(self, names: Iterable[str]) -> None:
-        """Those that it does not hold, but has a verdict on."""
+        """Watches the files of modules that were only tried, since the verdict depends on them."""
         self.add_files(file for name in names for file in self.path.locate(name.partition(":")[0]))
 
     def settle(self) -> None:

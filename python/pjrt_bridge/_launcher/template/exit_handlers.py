@@ -1,7 +1,8 @@
 """Where the work that a preload has arranged for the exit is done.
 
-That of a library which `preload` names is done once, in the template, lest one worker remove what
-all of them use. Any other tidies up after whichever process runs it, so both do.
+If `preload` names the library, its handlers run once, in the template, since in a worker they could
+remove what the others still use. A library that we vouch for only tidies up after its own process,
+so its handlers run in the template and in each worker.
 """
 
 import atexit

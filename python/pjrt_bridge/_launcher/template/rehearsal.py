@@ -1,5 +1,5 @@
-"""Whether the libraries that a job imports among the held ones, and that we do not know, let those
-be as they would be in a fresh worker.
+"""A job may import a library that we do not know before one that the template holds. This tries
+that in forks, to see whether the first would have changed how the second is imported.
 """
 
 import builtins
@@ -53,7 +53,8 @@ class Rehearsals:
         self._known.add_modules(event.name for event in events if event.kind is Kind.IMPORT)
         last = max(index for index, event in enumerate(events) if event.kind is Kind.PRELOAD)
         runs = [(events, bequest)]
-        # One that refuses to come after a library has a reason, which hiding that does not end.
+        # A library may refuse to be imported after another. Hiding the held one would silence that
+        # check and leave its reason, so a second trial hides nothing.
         if any(event.kind is Kind.IMPORT for event in events[:last]):
             runs.append((events[:last], bequest._replace(steps=[], visible=0)))
         plays = [functools.partial(_play, *each, self._known, *launch) for each in runs]

@@ -113,7 +113,9 @@ class Arrival:
                 _repeat(step)
 
     def _check(self, step: Step, package: str | None = None) -> None:
-        """The launch has made sure of all this, as far as the job's source shows."""
+        """Raises if the job has changed what the import depended on, in a way that its source did
+        not show.
+        """
         changes = [
             name
             for name in step.differing(os.environ)

@@ -29,7 +29,7 @@ class Forecast(NamedTuple):
     may_set: dict[str, str]  # The variables that it may set after that, and where.
     libraries: frozenset[str]  # Those that it imports anywhere, and that we do not vouch for.
     ending: str = ""  # That first line's place.
-    too_late: frozenset[str] = frozenset()  # Libraries on our list, or named, that it lacks.
+    too_late: frozenset[str] = frozenset()  # Preloadable libraries that are imported after that.
 
 
 class LeftOut(NamedTuple):

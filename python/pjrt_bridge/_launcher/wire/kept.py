@@ -87,7 +87,7 @@ def _greeter(connection: socket.socket) -> bytes | None:
 
 
 def _if_trusted(connection: socket.socket, credentials: bytes | None) -> tuple[Channel, int] | None:
-    """The channel and the peer's pid, if it is this user's and within the same walls."""
+    """The channel and the peer's pid, if it is this user's and has the same `confinement.walls`."""
     if credentials is None:
         return None
     pid, user, _ = _PEER.unpack(credentials)

@@ -1,5 +1,8 @@
 """What the caller, the template, a launch's keeper and its workers say to each other.
 
+The calls of a group are in `calls`, and what is published without a channel in `listing`,
+`samples` and `lessons`.
+
 Each method that `dataclass` generates is compiled at every start, so a message has only `__init__`.
 """
 

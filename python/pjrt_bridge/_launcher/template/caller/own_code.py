@@ -23,8 +23,8 @@ _IMPORT = (
 )
 # A variable's name counts wherever it stands, unless it is plainly being read.
 _NAME = rb"""["']([A-Z][A-Z0-9_]+)["'](?!\s+(?:not\s+)?in\b)|[(,]\s*([A-Z][A-Z0-9_]+)=(?!=)"""
-# By a word that it has, what changes variables whose names are not in the text, or changes how
-# modules are found or what they find.
+# Patterns for code that changes variables whose names are not in the text, or changes how modules
+# are found or what they find. Each key is a word that any match contains.
 _ANYTHING = {
     b"environ": rb"""environ(\[(?!["']\w+["']\])[^=\n]*\]\s*=[^=]|\.(setdefault|pop)\((?!\s*["'])"""
     rb"""|\.update\((?![^)]*(["'][A-Z]\w+["']|[A-Z]=))|\.clear|\s*\|?=[^=])"""
