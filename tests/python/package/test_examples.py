@@ -24,6 +24,7 @@ def test_the_demo():
         ),
         ([sys.executable, "lightning_trainer.py"], "slope 3.00 after 30 steps"),
         ([sys.executable, "lightning_fabric.py"], "slope 3.00"),
+        ([COMMAND, "run", "--nproc-per-node", 2, "train_ddp.py"], "slope 3.00 on 2 ranks"),
         ([sys.executable, "cluster.py"], "slope 3.00 on 1 replicas"),
         ([COMMAND, "run", "-n", 2, "cluster.py"], "slope 3.00 on 2 replicas"),
     ],
@@ -41,6 +42,7 @@ def test_the_hang_is_explained_as_the_recipe_shows():
     shown = recipe.partition("--stall-timeout 5 find_hang.py\n")[2].partition("```")[0]
     assert {*shown.splitlines()} <= {*said.replace(f"{EXAMPLES}/", "").splitlines()}
     assert "__getitem__" in shown
+    assert shown in (ROOT / "README.md").read_text()
 
 
 @pytest.mark.parametrize(
