@@ -87,7 +87,7 @@ def compile_gradient(directory: Path, model: str, library: str) -> float:
     if library == "pypjrt":
         client, kept = _pypjrt_client(), __import__("pypjrt.cache").cache.CompileCache(cache)
         return _seconds(lambda: client.compile(text, cache=kept))
-    client = pb.init("cpu", cache_dir=cache)
+    client = pb.init("cpu", cache_dir=None if library == "uncached" else cache)
     return _seconds(lambda: client.compile(text))
 
 
@@ -136,11 +136,12 @@ def measure(rounds: int) -> list[Row]:
     with tempfile.TemporaryDirectory() as directory:
         offline_seconds(__file__, export.__name__, directory)
         for model in MODELS:
-            first, _, _ = _medians(1, libraries, compile_gradient, directory, model)
+            (first,) = _medians(rounds, ["uncached"], compile_gradient, directory, model)
+            _medians(1, libraries, compile_gradient, directory, model)  # It fills the caches.
             ours, jax, pypjrt = _medians(rounds, libraries, compile_gradient, directory, model)
             work = f"Second process: compile the gradient of {LAYERS} {model} layers"
             rows += [
-                Row(work, "ms", ours * 1e3, "the first process", first * 1e3, 10),
+                Row(work, "ms", ours * 1e3, "with no cache", first * 1e3, 10),
                 Row(work, "ms", ours * 1e3, "jax's cache", jax * 1e3),
                 Row(work, "ms", ours * 1e3, "pypjrt's cache", pypjrt * 1e3),
             ]

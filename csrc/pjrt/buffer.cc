@@ -1,6 +1,8 @@
 #include <cstring>
 #include <numeric>
+#include <thread>
 
+#include "base/fork_guard.h"
 #include "base/text.h"
 #include "pjrt/element_types.h"
 #include "pjrt/state.h"
@@ -64,13 +66,6 @@ void ToRowMajor(const std::vector<char>& source, const Shape& shape, const Layou
   }
 }
 
-Status AwaitData(const internal::BufferState& buffer) {
-  PJRT_ARGS(PJRT_Buffer_ReadyEvent, ready);
-  ready.buffer = buffer.raw;
-  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(buffer.api(), PJRT_Buffer_ReadyEvent, ready));
-  return internal::Await(buffer.api(), ready.event);
-}
-
 // Keeps a buffer alive, and from being donated.
 struct Reader {
   ~Reader() {
@@ -86,11 +81,24 @@ struct Reader {
 
 StatusOr<std::unique_ptr<Reader>> StartReading(
     const std::shared_ptr<internal::BufferState>& buffer) {
-  int readers = buffer->readers;
+  int readers;
   do {
+    while ((readers = buffer->readers) == internal::BufferState::kOffered) {
+      PJRT_BRIDGE_RETURN_IF_ERROR(internal::CheckNotForked());  // That run's thread is not here.
+      std::this_thread::yield();
+    }
     if (readers == internal::BufferState::kUsedUp) return internal::UsedUpError("This buffer");
   } while (!buffer->readers.compare_exchange_weak(readers, readers + 1));
   return std::unique_ptr<Reader>(new Reader{buffer});
+}
+
+Status AwaitData(const internal::BufferState& buffer,
+                 std::unique_ptr<Reader> until_asked = nullptr) {
+  PJRT_ARGS(PJRT_Buffer_ReadyEvent, ready);
+  ready.buffer = buffer.raw;
+  PJRT_BRIDGE_RETURN_IF_ERROR(PJRT_CALL(buffer.api(), PJRT_Buffer_ReadyEvent, ready));
+  until_asked.reset();
+  return internal::Await(buffer.api(), ready.event);
 }
 
 Status NoHostType() {
@@ -152,7 +160,9 @@ Status Buffer::CheckReadable() const {
 
 Status Buffer::BlockUntilReady() const {
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckReadable());
-  return AwaitData(*state_);
+  // It is held only while it is asked, so that the wait keeps nobody from donating it.
+  PJRT_BRIDGE_ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader, StartReading(state_));
+  return AwaitData(*state_, std::move(reader));
 }
 
 StatusOr<std::shared_ptr<const void>> Buffer::View() const {

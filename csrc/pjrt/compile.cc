@@ -1,3 +1,5 @@
+#include <cstdio>
+
 #include "base/lists.h"
 #include "base/text.h"
 #include "pjrt/compile_failure.h"
@@ -134,14 +136,19 @@ StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std
 }
 
 // The probe runs before the client's first program, so it waits behind none.
-StatusOr<CompilerFaults> FaultsOf(const std::shared_ptr<const ClientState>& state) {
+CompilerFaults FaultsOf(const std::shared_ptr<const ClientState>& state) {
   if (state->platform != "cpu") return CompilerFaults{};
   std::lock_guard lock(state->faults_mutex);
   if (!state->faults) {
     Client client(state, {DevicesOf(state, true)[0]});
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(Executable probe,
-                                 Build(state, std::string(kFaultProbe), client.devices(), {}, {}));
-    PJRT_BRIDGE_ASSIGN_OR_RETURN(state->faults, FindFaults(client, probe));
+    StatusOr<Executable> probe = Build(state, std::string(kFaultProbe), client.devices(), {}, {});
+    StatusOr<CompilerFaults> found = probe.ok() ? FindFaults(client, *probe) : probe.status();
+    if (!found.ok()) {
+      std::fprintf(stderr,
+                   "pjrt-bridge: this CPU plugin could not be checked for wrong values: %s\n",
+                   found.status().message().c_str());
+    }
+    state->faults = found.ok() ? *found : CompilerFaults{};
   }
   return *state->faults;
 }
@@ -161,8 +168,9 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckNotForked());
   PJRT_BRIDGE_ASSIGN_OR_RETURN(std::string code, PrepareProgram(given, devices.size()));
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckRefusals(client->compiler, code));
-  PJRT_BRIDGE_ASSIGN_OR_RETURN(CompilerFaults faults, FaultsOf(client));
-  return Build(client, std::move(code), devices, options, Workarounds(faults, XlaFlags()));
+  CompilerFaults faults = FaultsOf(client);
+  return Build(client, std::move(code), devices, options,
+               Workarounds(faults, FirstXlaFlags(client->plugin->path())));
 }
 
 }  // namespace pjrt_bridge::internal

@@ -17,11 +17,28 @@ std::string Variable(const char* name) {
   return Trim(value == nullptr ? "" : value);
 }
 
-}  // namespace
-
 std::string XlaFlags() {
   std::string flags = Variable("XLA_FLAGS");
   return StartsWith(flags, "--") || !IsFile(flags) ? flags : ReadFile(flags).value_or("");
+}
+
+struct Noted {
+  std::string first_flags;
+  std::vector<std::string> states;
+};
+
+std::mutex mutex;
+
+Noted& NotedFor(const std::string& plugin) {
+  static auto* const noted = new std::map<std::string, Noted>();
+  return noted->try_emplace(plugin, Noted{XlaFlags(), {}}).first->second;
+}
+
+}  // namespace
+
+std::string FirstXlaFlags(const std::string& plugin) {
+  std::lock_guard lock(mutex);
+  return NotedFor(plugin).first_flags;
 }
 
 std::string NoteCompilerSettings(const std::string& plugin) {
@@ -32,10 +49,8 @@ std::string NoteCompilerSettings(const std::string& plugin) {
   for (const char* name : {"LIBTPU_INIT_ARGS", "NVIDIA_TF32_OVERRIDE"}) {
     now += StrCat("\n", name, "=", Variable(name));
   }
-  static auto* const mutex = new std::mutex();
-  static auto* const noted = new std::map<std::string, std::vector<std::string>>();
-  std::lock_guard lock(*mutex);
-  std::vector<std::string>& states = (*noted)[plugin];
+  std::lock_guard lock(mutex);
+  std::vector<std::string>& states = NotedFor(plugin).states;
   if (states.empty() || states.back() != now) states.push_back(now);
   return Join(states, "\n");
 }

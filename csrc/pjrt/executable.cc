@@ -40,42 +40,58 @@ Status CheckArguments(const std::vector<const Buffer*>& arguments, size_t expect
   return OkStatus();
 }
 
-// The buffers that one run uses up. Unless it starts, they get back what the plugin did not take.
-class Donations {
+// One run's hold on its arguments. The CPU plugin can deadlock if one thread donates a buffer while
+// another passes it, so those that the run keeps count it as a reader.
+class Holds {
  public:
-  ~Donations() {
-    for (BufferState* buffer : taken_) {
+  explicit Holds(size_t count) { kept_.reserve(count); }
+
+  // Unless the run has started, the donated ones get back what the plugin did not take.
+  ~Holds() {
+    for (BufferState* buffer : kept_) --buffer->readers;
+    for (BufferState* buffer : donated_) {
       PJRT_ARGS(PJRT_Buffer_IsDeleted, ask);
       ask.buffer = buffer->raw;
-      if (PJRT_CALL(buffer->api(), PJRT_Buffer_IsDeleted, ask).ok() && !ask.is_deleted)
+      if (buffer->readers == BufferState::kOffered ||
+          (PJRT_CALL(buffer->api(), PJRT_Buffer_IsDeleted, ask).ok() && !ask.is_deleted)) {
         buffer->readers = 0;
+      }
     }
   }
 
   // Call it for a replica's donated arguments first, and then for those that it keeps.
   Status Admit(BufferState& buffer, int64_t index, bool donated) {
-    int readers = donated ? 0 : buffer.readers.load();
-    if (donated && buffer.readers.compare_exchange_strong(readers, BufferState::kUsedUp)) {
-      taken_.push_back(&buffer);
-      return OkStatus();
+    int readers = buffer.readers;
+    while (donated ? readers == 0 : readers >= 0) {
+      if (buffer.readers.compare_exchange_weak(readers,
+                                               donated ? BufferState::kOffered : readers + 1)) {
+        (donated ? donated_ : kept_).push_back(&buffer);
+        return OkStatus();
+      }
     }
-    if (readers != BufferState::kUsedUp) {
-      if (!donated) return OkStatus();
-      return FailedPreconditionError(
-          StrCat("Cannot donate argument ", index,
-                 ": it has a live view, or another thread is reading it."),
-          "Delete the arrays that you made from it with copy=False, or read it by copying.");
+    if (readers == BufferState::kUsedUp) return internal::UsedUpError(StrCat("Argument ", index));
+    if (Contains(donated_, &buffer)) {
+      return InvalidArgumentError(
+          StrCat("Cannot pass a buffer as argument ", index, " and also donate it as another."),
+          "Put a second copy on the device.");
     }
-    if (!Contains(taken_, &buffer)) return internal::UsedUpError(StrCat("Argument ", index));
-    return InvalidArgumentError(
-        StrCat("Cannot pass a buffer as argument ", index, " and also donate it as another."),
-        "Put a second copy on the device.");
+    if (readers == BufferState::kOffered) {
+      return FailedPreconditionError(StrCat("Another thread is donating argument ", index, "."),
+                                     "Hold a lock of your own around the calls that use it.");
+    }
+    return FailedPreconditionError(
+        StrCat("Cannot donate argument ", index,
+               ": it has a live view, or another thread is reading it."),
+        "Delete the arrays that you made from it with copy=False, or read it by copying.");
   }
 
-  void NoteStarted() { taken_.clear(); }
+  void NoteAllAdmitted() {
+    for (BufferState* buffer : donated_) buffer->readers = BufferState::kUsedUp;
+  }
+  void NoteStarted() { donated_.clear(); }
 
  private:
-  std::vector<BufferState*> taken_;
+  std::vector<BufferState*> kept_, donated_;
 };
 
 Status NoSignature() {
@@ -115,7 +131,7 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
     if (!std::binary_search(donated.begin(), donated.end(), int64_t(index))) kept.push_back(index);
   }
 
-  Donations donations;
+  Holds holds(devices.size() * kept.size());
   size_t output_count = state_->output_count;
   std::vector<PJRT_Buffer*> inputs, outputs(devices.size() * output_count);
   inputs.reserve(devices.size() * input_count);
@@ -127,13 +143,15 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
     for (bool is_donated : {true, false}) {
       for (int64_t index : is_donated ? donated : kept) {
         PJRT_BRIDGE_RETURN_IF_ERROR(
-            donations.Admit(*arguments[replica][index]->state_, index, is_donated));
+            holds.Admit(*arguments[replica][index]->state_, index, is_donated));
       }
     }
     input_lists.push_back(inputs.data() + inputs.size());
     for (const Buffer* buffer : arguments[replica]) inputs.push_back(buffer->raw());
     output_lists.push_back(outputs.data() + replica * output_count);
   }
+
+  holds.NoteAllAdmitted();
 
   PJRT_ExecuteOptions options = {};
   options.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE;
@@ -148,7 +166,7 @@ StatusOr<std::vector<std::vector<Buffer>>> Executable::Run(
   execute.output_lists = output_lists.data();
   PJRT_BRIDGE_RETURN_IF_ERROR(
       PJRT_CALL(state_->client->api(), PJRT_LoadedExecutable_Execute, execute));
-  donations.NoteStarted();
+  holds.NoteStarted();
 
   std::vector<std::vector<Buffer>> results(devices.size());
   Status failure;  // Every output is adopted even after a failure, so that none leaks.

@@ -46,6 +46,7 @@ struct ClientState {
 // Shared by a Buffer and its views.
 struct BufferState {
   static constexpr int kUsedUp = -1;
+  static constexpr int kOffered = -2;  // For the moment in which a run checks its other arguments.
 
   BufferState(PJRT_Buffer* raw, Device device) : raw(raw), device(std::move(device)) {}
   ~BufferState();
@@ -53,7 +54,7 @@ struct BufferState {
 
   PJRT_Buffer* const raw;
   const Device device;
-  std::atomic<int> readers{0};  // Its views and the copies under way, or kUsedUp.
+  std::atomic<int> readers{0};  // Its views, and the copies and runs under way, or those.
 };
 
 // `what` begins the sentence, as in "Argument 2".

@@ -61,3 +61,13 @@ def test_the_users_flags_stay_in_force(tmp_path, in_file):
     assert all(
         f'xla_disable_hlo_passes: "{name}"' in options.read_text() for name in ("cse", "dce")
     )
+
+
+def test_flags_that_change_after_init_remove_no_workaround():
+    code = """
+        import numpy as np
+        client = pb.init("cpu")
+        os.environ["XLA_FLAGS"] = "--xla_cpu_enable_fast_min_max=false --xla_enable_hlo_passes_only="
+        print(client.compile(sys.argv[1])()[0].numpy().tolist())
+    """
+    assert answer(code, GATHER) == [[6, 2], [12, 8]]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pjrt_bridge as pb
-from support.running import DEADLINE, answer, python
+from support.running import DEADLINE, answer, answer_of, python
 
 ALIASED, OFFERED = "{tf.aliasing_output = 0 : i32}", "{jax.buffer_donor = true}"
 ONES = np.ones(4, np.float32)
@@ -109,6 +109,11 @@ def test_threads_that_race_for_a_buffer_get_its_values_or_an_error(client):
             assert errors[0] or errors[1]
             for at, error in errors.items():
                 assert isinstance(error, pb.Error) or (futures[at].result() == 2).all()
+
+
+@pytest.mark.slow
+def test_one_thread_may_update_a_buffer_while_another_passes_it():
+    assert answer_of("exported/update_and_read.py") == "finished"
 
 
 @pytest.mark.parametrize("shape", [(), (0, 3), (2, 3)])
