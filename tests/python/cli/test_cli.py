@@ -24,12 +24,13 @@ def test_devices(host):
     assert all(words in table for words in ("2 x NVIDIA H100", "tpu: This host has no TPU."))
     found = json.loads(run(COMMAND, "devices", "--json").stdout)
     assert [*found] == ["cpu", "cuda", "rocm", "tpu", "xpu"]
-    assert [*found["cuda"]] == ["device_count", "chips", "plugin", "problem", "hint"]
+    assert [*found["cuda"]] == ["device_count", "chips", "plugin", "problem", "hint", "holders"]
     assert found["cuda"]["chips"][1] == {"kind": "NVIDIA H100", "address": "0000:01:00.0"}
 
 
 @pytest.mark.parametrize("preload", [[], ["--preload", "None"]])
 @pytest.mark.parametrize("target", [["job.py"], ["-m", "job"], ["--", "job.py"]])
+@pytest.mark.slow
 def test_run_passes_everything_after_the_target_on(tmp_path, target, preload):
     write(tmp_path / "job.py", REPORT)
     write(tmp_path / "neighbour.py", "")
@@ -119,6 +120,7 @@ def test_the_first_worker_gets_standard_input():
         ("pass", ["--accelerator", "npu"], 2, "cpu, cuda, tpu"),
     ],
 )
+@pytest.mark.slow
 def test_run_exits_as_the_first_failing_worker_did(tmp_path, code, options, status, words):
     script = write(
         tmp_path / "job.py",
@@ -164,6 +166,7 @@ def doctor(*options, status, env=None):
     return report["accelerators"]
 
 
+@pytest.mark.slow
 def test_doctor_proves_the_cpu_and_fails_absent_hardware_only_by_name(host):
     found = doctor(status=0)
     assert {name: each["status"] for name, each in found.items()} == {
@@ -182,6 +185,7 @@ def test_doctor_proves_the_cpu_and_fails_absent_hardware_only_by_name(host):
     ("fault", "words"),
     [("crash", "crashed with SIGSEGV"), ("hang", "hung for 3 s"), ("client", "the fake is full")],
 )
+@pytest.mark.slow
 def test_a_plugins_fault_is_a_finding_without_secrets(host, fault, words):
     host.tpus("v4", 1)
     env = {"FAKE_PLUGIN_FAULT": fault, "HF_TOKEN": "hf_abcdefgh", "PRIVATE": "diary"}
@@ -194,6 +198,7 @@ def test_a_plugins_fault_is_a_finding_without_secrets(host, fault, words):
     )
 
 
+@pytest.mark.slow
 def test_doctor_catches_a_wrong_answer(build_fake, cpu_package):
     env = {
         "PJRT_BRIDGE_CPU_PLUGIN": build_fake("disguised_cpu"),
@@ -226,6 +231,7 @@ def test_doctor_finds_a_libtpu_that_torch_xla_does_not_accept(host, tmp_path, fa
     assert "pip install libtpu==0.0.21" in found["hint"]
 
 
+@pytest.mark.slow
 def test_the_doctor_fails_where_no_worker_would_start(tmp_path):
     hook = "import sys\nif 'serving' in str(sys.orig_argv): sys.exit('no workers here')"
     (tmp_path / "sitecustomize.py").write_text(hook)

@@ -7,6 +7,7 @@ import re
 import time
 
 import psutil
+import pytest
 
 import pjrt_bridge as pb
 from pjrt_bridge._launcher.wire import listing
@@ -19,6 +20,7 @@ def own_launches(*flags):
     return [each for each in found["launches"] if each["pid"] == os.getpid()], found["templates"]
 
 
+@pytest.mark.slow
 def test_it_shows_ranks_devices_and_stacks(host, tmp_path, monkeypatch):
     def odd_one_out():
         time.sleep(1000)

@@ -105,6 +105,7 @@ def test_the_tag_can_be_torchruns_template():
         (["--nproc-per-node=3", "--local-ranks-filter", "0, 2,"], {}, ["0/3", "2/3"]),
     ],
 )
+@pytest.mark.slow
 def test_flags_and_variables_place_the_workers(flags, env, places):
     lines = run(*OURS, *flags, *PLACE, env=env).stdout.splitlines()
     assert sorted(line.split()[0] for line in lines) == places
@@ -134,5 +135,6 @@ def test_redirected_streams_are_only_logged_and_teed_ones_are_shown_too(tmp_path
         ["--print-completion", "bash"],
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_what_cannot_be_honoured_is_named(flags):
     assert flags[0] in run(*OURS, *flags, *PLACE, status=2).stderr

@@ -149,6 +149,7 @@ def test_a_damaged_entry_is_replaced(cache):
         assert entry.stat().st_ino != before
 
 
+@pytest.mark.slow
 def test_many_processes_write_at_once(cache):
     assert together([([sys.executable, "-c", NEGATE], None)] * 6) == ["-2.0\n"] * 6
     written = entries(cache)

@@ -221,6 +221,7 @@ def test_a_missing_peer_is_a_deadline(fake_cuda):
 
 
 @pytest.mark.parametrize("failing", [0, 1])
+@pytest.mark.slow
 def test_an_init_that_fails_on_one_rank_leaves_the_next_with_fresh_keys(fake_cuda, failing):
     def meet(rank):
         if rank == failing:

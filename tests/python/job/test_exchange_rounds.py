@@ -133,6 +133,7 @@ def test_random_delays_timeouts_and_interruptions(store, seed, interrupts):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.slow
 def test_an_exception_at_each_point_of_a_call(store, victim):
     """The points are each line of calls.py, and each side of each request to the store."""
 

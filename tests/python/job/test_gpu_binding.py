@@ -83,6 +83,7 @@ def test_a_cgroup_that_renumbers_the_gpus_changes_nothing(gpus):
         {"TORCHELASTIC_RUN_ID": "x", "RANK": "8", "WORLD_SIZE": "9"},
     ],
 )
+@pytest.mark.slow
 def test_ranks_that_share_a_gpu_are_told(gpus, env):
     assert take(env)[1] == {"share"}
 

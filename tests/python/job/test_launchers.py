@@ -65,6 +65,7 @@ ONE_OF_8 = (5, 8, 1, 4, 1, 2)
         (PTY_SHELL | srun(3, [8]), ("slurm", 3, 8, 3, 8, 0, 1)),
     ],
 )
+@pytest.mark.slow
 def test_each_launcher_gives_every_count(env, expected):
     code = "import dataclasses; print(dataclasses.astuple(pb.placement())[:-1])"
     assert answer(code, env=env) == expected
@@ -83,6 +84,7 @@ def test_each_launcher_gives_every_count(env, expected):
         (SAGEMAKER, "sagemaker"),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_container_for_each_host_uses_all_its_gpus(host, env, source):
     host.gpus(3)
     printed = run(*WHERE, env={"CUDA_VISIBLE_DEVICES": "0,1"} | env).stdout
@@ -153,6 +155,7 @@ def under_mpich(*options):
         ("-n 3 -hosts a:2,b:1", [0, 0, 1]),  # The lone task joins.
     ],
 )
+@pytest.mark.slow
 def test_mpich_makes_one_world(host, setenv, options, hosts):
     host.gpus(2)
     setenv(MASTER_ADDR="a")

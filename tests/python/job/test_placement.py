@@ -109,6 +109,7 @@ def test_inconsistent_variables_are_named(env, named):
         ("gpu[7].x", "gpu7.x"),
     ],
 )
+@pytest.mark.slow
 def test_one_task_per_host_fans_out(nodes, first):
     workers = answer(f"print(pb.spawn({VARIABLES}, nprocs=2))", env=srun(1, [1, 1, 1], nodes))
     assert [worker[:4] for worker in workers] == [["2", "6", "0", first], ["3", "6", "1", first]]
@@ -128,6 +129,7 @@ def test_a_lone_mpi_task_fans_out_only_if_every_host_has_one(env, world):
     assert answer(code, env=env | {"MASTER_ADDR": "node1", "CPU_NUM_DEVICES": "2"}) == world
 
 
+@pytest.mark.slow
 def test_a_steps_tasks_share_a_port_that_no_other_step_has():
     def port(task, **more):
         return answer(f"print(pb.spawn({VARIABLES}))", env=srun(task, [2, 1], **more))[0][4]

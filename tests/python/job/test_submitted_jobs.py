@@ -72,6 +72,7 @@ def test_where_the_variables_fit_both_the_daemon_or_the_cgroup_decides(host, ste
         ),
     ],
 )
+@pytest.mark.slow
 def test_a_launcher_counts_only_if_it_ran_inside_the_job(tmp_path, free_port, launcher, source):
     if not shutil.which(launcher[0]):
         pytest.skip(f"{launcher[0]} is not installed")

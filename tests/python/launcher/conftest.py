@@ -19,7 +19,9 @@ spawn = functools.partial(pb.spawn, preload={preload})
 """
 
 
-@pytest.fixture(params=[None, False], ids=["template", "fresh"])
+@pytest.fixture(
+    params=[None, pytest.param(False, marks=pytest.mark.slow)], ids=["template", "fresh"]
+)
 def preload(request):
     return request.param
 

@@ -35,6 +35,7 @@ def test_the_example_builds_from_the_wheel_and_runs_as_ranks(tmp_path):
     assert sorted(re.findall(r"rank (\d) of 3: sum 10", printed)) == ["0", "1", "2"]
 
 
+@pytest.mark.slow
 def test_a_program_that_also_imports_the_module_has_one_runtime(tmp_path):
     setting = sysconfig.get_config_var
     python = [

@@ -271,6 +271,7 @@ def test_silent_metadata_means_one_host_and_a_warning(metadata):
         assert pb.spawn(lambda rank: pb.world_size()) == [4] * 4
 
 
+@pytest.mark.slow
 def test_metadata_that_names_no_hosts_of_a_slice_is_an_error(metadata):
     del metadata.texts["worker-network-endpoints"]
     with pytest.raises(pb.UnavailableError, match="part of a TPU slice"):

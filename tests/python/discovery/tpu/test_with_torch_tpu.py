@@ -95,6 +95,7 @@ def test_process_group_refuses_a_task_that_torch_tpu_would_abort(host, site):
 
 
 @pytest.mark.parametrize(("generation", "fact"), [("v6e", "0.2.0"), ("v4", "cannot use these")])
+@pytest.mark.slow
 def test_the_doctor_reports_it_and_a_libtpu_that_is_too_old(
     host, site, fake_plugin, generation, fact
 ):

@@ -23,6 +23,7 @@ from support.running import PROGRAMS, python, run
         ("later.append(collect)", 0, True),
     ],
 )
+@pytest.mark.slow
 def test_a_failure_that_nobody_collected_fails_the_program(tmp_path, ending, status, is_logged):
     code = f"""
         import atexit, contextlib, ctypes
@@ -61,6 +62,7 @@ def test_each_uncollected_failure_in_a_join_is_logged():
         ("set-at-once", "SIGTERM", "handler worker", 0),
     ],
 )
+@pytest.mark.slow
 def test_the_callers_handlers_do_not_end_the_relay(tmp_path, how, name, printed, status):
     done = run(
         sys.executable, PROGRAMS / "launches/handlers.py", how, name, tmp_path, status=status
@@ -104,6 +106,7 @@ class SignalsItsReader:
 
 
 @pytest.mark.parametrize("kind", [KeyboardInterrupt, TimeoutError])
+@pytest.mark.slow
 def test_results_survive_a_signal_handlers_exception(tmp_path, kind):
     def interrupt(*_):
         raise kind

@@ -109,6 +109,7 @@ def test_calls_run_in_order_from_any_thread(group, tmp_path):
 
 
 @pytest.mark.parametrize("wait", [sleep, spin, pb.barrier])
+@pytest.mark.slow
 def test_an_exception_costs_one_call(group, wait):
     group.run(count)
     with pytest.raises(pb.WorkerError, match="Rank 0 was interrupted") as caught:
@@ -118,6 +119,7 @@ def test_an_exception_costs_one_call(group, wait):
 
 
 @pytest.mark.parametrize("wait", [spin, pb.barrier])
+@pytest.mark.slow
 def test_replicas_on_threads_come_back_too(wait):
     with pb.Group(1, devices_per_process=3) as group:
         with pytest.raises(pb.WorkerError, match="ZeroDivisionError"):
@@ -132,6 +134,7 @@ def test_an_exit_is_an_exception_and_a_fork_is_no_worker(group):
     assert group.run(count) == [1, 1]
 
 
+@pytest.mark.slow
 def test_a_timeout_shows_where_each_rank_was(group):
     with pytest.raises(
         pb.DeadlineExceededError, match=r"(?s)Rank 0 .* finished.*Rank 1 was .* in sleep"
@@ -324,6 +327,7 @@ def test_a_signal_to_the_caller_leaves_no_idle_worker(script, tmp_path, number):
         wait_until(lambda: not any(map(is_running, pids)))
 
 
+@pytest.mark.slow
 def test_breakpoint_pauses_the_timeout(script):
     pexpect = pytest.importorskip("pexpect")
     python, job = script("""
@@ -386,6 +390,7 @@ def test_a_future_whose_failure_nobody_collects_fails_the_program(script, collec
     assert ("ZeroDivisionError" in run(*command, status=status).stderr) == bool(status)
 
 
+@pytest.mark.slow
 def test_a_call_that_races_with_close_runs_or_is_refused():
     for _ in range(5):
         group, futures = pb.Group(1), []

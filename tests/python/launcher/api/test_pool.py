@@ -52,6 +52,7 @@ class Config:
     rates: list[int]
 
 
+@pytest.mark.slow
 def test_a_config_that_is_changed_in_a_loop_reaches_each_trial_as_it_was_submitted():
     def read(*args, flags):
         table, config = args
@@ -136,6 +137,7 @@ def test_trials_share_out_the_cores():
             assert pool.submit(threads).result(60) == str(expected)
 
 
+@pytest.mark.slow
 def test_ten_thousand_waiting_trials_are_light_and_can_be_cancelled(tmp_path):
     pool = pb.DevicePool(devices=1)
     first = pool.submit(hold, tmp_path / "a")
@@ -177,6 +179,7 @@ def test_each_trial_has_its_own_tag_and_logs(tmp_path, capsys):
 @pytest.mark.parametrize(
     "waiting", ["with pool: pass", "with pool: futures[0].result()", "futures[0].result()"]
 )
+@pytest.mark.slow
 def test_a_signal_leaves_nothing(tmp_path, number, waiting):
     code = f"""
 import pathlib, time, pjrt_bridge as pb

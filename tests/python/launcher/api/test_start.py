@@ -85,6 +85,7 @@ def test_a_block_waits_or_stops(start):
     ("how", "finished", "words"),
     [("ends", True, ""), ("fails", True, "ABORTED: Rank 0"), ("raises", False, "AssertionError")],
 )
+@pytest.mark.slow
 def test_the_callers_exit_waits_or_stops(tmp_path, how, finished, words):
     done = run(sys.executable, PROGRAMS / "launches/background.py", how, tmp_path, status=None)
     assert (tmp_path / "finished").exists() == finished

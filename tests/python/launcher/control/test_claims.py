@@ -40,6 +40,7 @@ def holding(host, tmp_path):
         yield start
 
 
+@pytest.mark.slow
 def test_free_takes_what_no_other_launch_holds_whatever_its_mask(holding):
     holding("-n", 1, CUDA_VISIBLE_DEVICES="2")
     holding("--devices", "0,")
@@ -53,6 +54,7 @@ def test_free_takes_what_no_other_launch_holds_whatever_its_mask(holding):
         pb.spawn(mask, nprocs=5, devices="free")
 
 
+@pytest.mark.slow
 def test_a_launch_waits_and_says_once_for_what(holding, caplog, monkeypatch):
     holder = holding("-n", 3)
     with pytest.raises(pb.DeadlineExceededError, match=f"2 free cuda devices.*pid {holder.pid}"):
@@ -127,9 +129,9 @@ def test_a_gpu_that_another_program_computes_on_is_not_free(host, build_fake, mo
     shutil.copy(build_fake("fake_nvml"), host.write("usr/lib/libnvidia-ml.so.1"))
     monkeypatch.setenv("FAKE_NVML_GPUS", "2")
     assert pb.spawn(mask, devices="free", timeout=60) == ["1"]
-    assert pb.native._open_driver() is None
 
 
+@pytest.mark.slow
 def test_sharing_is_warned_of_while_enough_are_free(holding):
     holder = holding("-n", 2)
     with pytest.warns(

@@ -35,6 +35,7 @@ TALKER = ["--exec", "sh", "-c", "echo $$ > draft; mv draft pid; exec yes"]
 
 
 @pytest.mark.parametrize("stderr", [subprocess.PIPE, subprocess.STDOUT])
+@pytest.mark.slow
 def test_a_paused_reader_delays_no_sigterm(tmp_path, stderr):
     with background(
         COMMAND, "run", "--log-dir", ".", *TALKER, cwd=tmp_path, stderr=stderr

@@ -86,6 +86,7 @@ COLD = [
 
 
 @pytest.mark.parametrize("first", WARM + COLD)
+@pytest.mark.slow
 def test_first_lines(site, outcome, tmp_path, first):
     site.install("peft", SENSITIVE)
     write(tmp_path / "vendored/optional.py", "NAME = 'vendored'")
@@ -142,6 +143,7 @@ def lazy_torch(site):
         ("import plain_setter; plain_setter.act()", False),
     ],
 )
+@pytest.mark.slow
 def test_a_lazy_module_is_held_only_if_no_later_line_could_tell(
     lazy_torch, outcome, line, is_preloaded
 ):

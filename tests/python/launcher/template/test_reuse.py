@@ -36,6 +36,7 @@ def test_what_no_preload_read_reaches_workers_of_the_same_template(site, tmp_pat
     assert see()[0] == first
 
 
+@pytest.mark.slow
 def test_fresh_workers_and_other_jobs_discard_nothing_but_the_oldest_of_many(site):
     for name in "abcd":
         site.install(name)
@@ -71,6 +72,7 @@ def test_a_change_of_gpu_keeps_the_template_unless_a_preload_read_the_mask(host,
         ("NATIVE_SETTING", "NATIVE.setting.restype = ctypes.c_char_p; VALUE = NATIVE.setting().decode()"),
     ],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_variable_that_a_preload_read_is_never_stale(site, native_code, name, code):
     site.install("lib", native_code + code)
     assert [named("VALUE", env={name: value}) for value in "aab"] == [(True, v) for v in "aab"]
@@ -102,6 +104,7 @@ def test_a_variable_that_python_or_its_start_up_hooks_read_is_never_stale(site):
         "VALUE = 'b' if os.listdir() else 'a'",
     ],
 )
+@pytest.mark.slow
 def test_the_working_directory_is_never_stale(site, tmp_path, monkeypatch, code):
     site.install("lib", code)
     (tmp_path / "a").mkdir()
@@ -153,6 +156,7 @@ def test_a_module_of_the_users_that_comes_to_hide_a_library_is_seen(site, tmp_pa
         assert pb.spawn(work) == [(False, value)]
 
 
+@pytest.mark.slow
 def test_limits_and_the_umask_are_never_stale():
     code = """
         import resource

@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
+
 import pjrt_bridge as pb
 from support.libraries import named
 
 
+@pytest.mark.slow
 def test_a_library_that_reads_the_rank_gets_each_workers_own(site, outcome):
     site.install("peft", "RANK = int(os.environ.get('RANK', 0))")
     site.install("pandas", "RANK = int(dict(os.environ).get('RANK', 0))")

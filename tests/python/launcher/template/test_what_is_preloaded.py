@@ -73,6 +73,7 @@ def use_lazily(rank, name):
         ("del PID; from peft import PID; PIPE = os.pipe()", False),
     ],
 )
+@pytest.mark.slow
 def test_a_held_librarys_lazy_module_is_learned_if_it_is_safe(site, code, is_learned):
     site.install("peft/__init__")
     site.install("peft/lazy", code)
@@ -129,6 +130,7 @@ HAZARDS = {
 
 
 @pytest.mark.parametrize("reason", HAZARDS)
+@pytest.mark.slow
 def test_an_unsafe_library_that_is_named_costs_only_its_own_import(host, site, caplog, reason):
     host.gpus(1)
     modules = ["before", "lib", "after"]
@@ -186,9 +188,11 @@ def test_a_hanging_preload_meets_the_timeout(site):
     site.install("lib", "import time; time.sleep(1000)")
     with pytest.raises(pb.DeadlineExceededError, match="while importing lib"):
         named(timeout=1)
-    assert psutil.Process().children() == []
+    # An earlier test may have started multiprocessing's tracker, which lasts as this process does.
+    assert all("resource_tracker" in each.cmdline()[-1] for each in psutil.Process().children())
 
 
+@pytest.mark.slow
 def test_a_slow_one_is_not_taken_for_stuck(site):
     site.install("lib", "import time; time.sleep(3)")
     assert (named()[0], site.import_count("lib")) == (True, 1)

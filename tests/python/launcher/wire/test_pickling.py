@@ -19,6 +19,7 @@ PROGRAM = (PROGRAMS / "callers/any_main.py").read_text()
     [["pack/job.py"], ["-m", "pack.job"], ["-m", "pack"], ["-c", PROGRAM], ["-"]],
     ids=lambda how: how[-1][:8],
 )
+@pytest.mark.slow
 def test_functions_and_classes_of_any_main(preload, tmp_path, how):
     for name in ("job", "__main__"):
         write(tmp_path / f"pack/{name}.py", PROGRAM)

@@ -20,6 +20,7 @@ SHARING = PROGRAMS / "sharing"
 SPAWNING = multiprocessing.get_context("spawn")
 
 
+@pytest.mark.slow
 def test_workers_share_what_multiprocessings_children_do():
     ours, theirs = (
         run(sys.executable, SHARING / "primitives.py", how) for how in ("ours", "multiprocessing")
@@ -98,6 +99,7 @@ def is_mapped(array):
     raise AssertionError
 
 
+@pytest.mark.slow
 def test_large_arrays_are_mapped_and_are_still_copies(spawn):
     def work(rank, arrays):
         was_mapped = is_mapped(arrays[0])

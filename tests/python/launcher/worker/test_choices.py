@@ -32,6 +32,7 @@ def test_importing_the_script_again_changes_no_device_even_for_its_next_line(hos
         (["-n", 1], ["TPU", "2,3"], 0),
     ],
 )
+@pytest.mark.slow
 def test_under_run_a_script_changes_only_what_the_command_left_open(host, flags, seen, ignored):
     host.gpus(4)
     done = run(COMMAND, "run", *flags, SCRIPT, "report")
