@@ -7,9 +7,10 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from measuring import Row, medians, offline_seconds
+if TYPE_CHECKING:  # Every trial's process imports this file, and needs none of the harness.
+    from measuring import Row
 
 AT_ONCE = 2
 
@@ -37,7 +38,7 @@ def ours() -> float:
     import pjrt_bridge as pb
 
     with pb.DevicePool("cpu", AT_ONCE) as pool:
-        return _seconds_each(lambda rates: [*pool.map(trial, rates)], 60)
+        return _seconds_each(lambda rates: [*pool.map(trial, rates)], 120)
 
 
 def with_executor() -> float:
@@ -56,7 +57,9 @@ def with_ray() -> float:
 MEASURES = {"ours": ours, "`ProcessPoolExecutor`": with_executor, "Ray": with_ray}
 
 
-def measure(rounds: int) -> list[Row]:
+def measure(rounds: int) -> list["Row"]:
+    from measuring import Row, medians, offline_seconds
+
     took = medians(rounds, **{name: partial(offline_seconds, __file__, name) for name in MEASURES})
     return [
         Row("A torch trial in a new process", "ms", took["ours"] * 1e3, peer, took[peer] * 1e3, 20)
