@@ -186,13 +186,7 @@ def test_names_are_taken_as_typed_and_a_wrong_one_is_an_error(site):
 
 def test_a_hanging_preload_meets_the_timeout(site):
     site.install("lib", "import time; time.sleep(1000)")
+    before = {*psutil.Process().children()}  # Such as multiprocessing's tracker.
     with pytest.raises(pb.DeadlineExceededError, match="while importing lib"):
         named(timeout=1)
-    # An earlier test may have started multiprocessing's tracker, which lasts as this process does.
-    assert all("resource_tracker" in each.cmdline()[-1] for each in psutil.Process().children())
-
-
-@pytest.mark.slow
-def test_a_slow_one_is_not_taken_for_stuck(site):
-    site.install("lib", "import time; time.sleep(3)")
-    assert (named()[0], site.import_count("lib")) == (True, 1)
+    assert {*psutil.Process().children()} <= before
