@@ -190,3 +190,9 @@ def test_a_hanging_preload_meets_the_timeout(site):
     with pytest.raises(pb.DeadlineExceededError, match="while importing lib"):
         named(timeout=1)
     assert {*psutil.Process().children()} <= before
+
+
+@pytest.mark.slow
+def test_a_slow_one_is_not_taken_for_stuck(site):
+    site.install("lib", "import time; time.sleep(3)")
+    assert (named()[0], site.import_count("lib")) == (True, 1)
