@@ -24,7 +24,7 @@ from pjrt_bridge._launcher.control.settings import Preload, Settings, seconds
 from pjrt_bridge._launcher.control.setup import absolute_sys_path
 from pjrt_bridge._launcher.control.surroundings import Changes
 from pjrt_bridge._launcher.system import imports
-from pjrt_bridge._launcher.wire import calls, pickling
+from pjrt_bridge._launcher.wire import calls, main_module, pickling
 from pjrt_bridge._launcher.wire.messages import LastingJob
 from pjrt_bridge._launcher.wire.parcel import Parcel
 
@@ -61,7 +61,7 @@ class Group:
         numa_binding: str | None = None,
         stall_timeout: float | None = None,
     ) -> None:
-        spawn.check_call(len, ())
+        main_module.refuse_launch_during_import()
         settings = Settings.checked(
             grace_period=grace_period,
             env=env,
