@@ -17,6 +17,15 @@ ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 COMMAND = str(Path(sys.executable).with_name("pjrt-bridge"))
 DEADLINE = 180
+# Makes a process rank 1 of another launcher's job, whose rank 0 never comes.
+IN_A_JOIN = {
+    "RANK": "1",
+    "WORLD_SIZE": "2",
+    "LOCAL_RANK": "1",
+    "LOCAL_WORLD_SIZE": "2",
+    "MASTER_ADDR": "127.0.0.1",
+    "MASTER_PORT": "1",
+}
 # For a test of a timeout, which tries the next if a busy machine had not got far enough by then.
 GROWING_LIMITS = (2, 8, 32)
 

@@ -21,6 +21,7 @@ import pytest
 import pjrt_bridge as pb
 from support.running import (
     DEADLINE,
+    IN_A_JOIN,
     answer_of,
     background,
     is_running,
@@ -347,15 +348,9 @@ def test_breakpoint_pauses_the_timeout(script):
 
 
 def test_in_a_join_it_says_why_not():
-    env = {
-        "RANK": "1",
-        "WORLD_SIZE": "2",
-        "LOCAL_RANK": "1",
-        "LOCAL_WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": "1",
-    }
-    done = run(sys.executable, "-c", "import pjrt_bridge as pb; pb.Group()", env=env, status=1)
+    done = run(
+        sys.executable, "-c", "import pjrt_bridge as pb; pb.Group()", env=IN_A_JOIN, status=1
+    )
     assert "Cannot make a Group: another launcher" in done.stderr
 
 
@@ -367,16 +362,8 @@ def test_many_calls_leave_no_growth_and_an_idle_group_never_wakes():
 
 
 def test_a_traceback_keeps_the_users_frames_in_a_join(tmp_path):
-    env = {
-        "RANK": "1",
-        "WORLD_SIZE": "2",
-        "LOCAL_RANK": "1",
-        "LOCAL_WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": "1",
-    }
     code = "import pjrt_bridge as pb\ndef train(rank): pb.resolve('cpu', 0)\npb.spawn(train)"
-    assert "in train" in run(sys.executable, "-c", code, env=env, status=1).stderr
+    assert "in train" in run(sys.executable, "-c", code, env=IN_A_JOIN, status=1).stderr
 
 
 @pytest.mark.parametrize(("collecting", "status"), [("pass", 1), ("future.exception()", 0)])

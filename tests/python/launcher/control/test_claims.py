@@ -15,7 +15,7 @@ import pytest
 
 import pjrt_bridge as pb
 from pjrt_bridge._launcher.control import ports
-from support.running import COMMAND, DEADLINE, background, python, run, write
+from support.running import COMMAND, DEADLINE, IN_A_JOIN, background, python, run, write
 from support.workers import announced
 
 HOLD = "import os, time\nprint(os.environ['CUDA_VISIBLE_DEVICES'], flush=True)\ntime.sleep(1000)"
@@ -163,17 +163,9 @@ def test_a_strangers_names_fail_no_launch(host, monkeypatch):
 
 def test_on_cpu_all_are_free_and_in_a_join_none_can_be_chosen():
     assert pb.spawn(lambda rank: rank, nprocs=3, devices="free") == [0, 1, 2]
-    env = {
-        "RANK": "1",
-        "WORLD_SIZE": "2",
-        "LOCAL_RANK": "1",
-        "LOCAL_WORLD_SIZE": "2",
-        "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": "1",
-    }
     assert (
         "has chosen its device"
-        in python("pb.spawn(print, devices='free')", env=env, status=1).stderr
+        in python("pb.spawn(print, devices='free')", env=IN_A_JOIN, status=1).stderr
     )
 
 
