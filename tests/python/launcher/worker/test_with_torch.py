@@ -74,9 +74,12 @@ def test_a_name_that_torch_has_lost_costs_only_its_remedy(tmp_path, module, chan
 def test_a_file_store_is_removed_for_the_next_launch(script):
     command = script("""
         import torch.distributed as dist
+        from support.running import is_running, wait_until
         def work(rank, destroy):
             dist.init_process_group("gloo", f"file://{HERE}/store", rank=rank, world_size=2)
-            dist.barrier()
+            dist.all_gather_object(pids := [None, None], os.getpid())
+            # torch keeps the file if two ranks let go of it at once, whatever started them.
+            wait_until(lambda: rank == 0 or not is_running(pids[0]))
             if destroy:
                 dist.destroy_process_group()
         if __name__ == "__main__":
