@@ -94,10 +94,10 @@ StatusOr<PJRT_LoadedExecutable*> CallCompiler(const ClientState& client, std::st
   return compile.executable;
 }
 
-// Takes the prepared `code` from the cache, or else compiles it and puts it there.
+// Takes the prepared `code` from the `cache`, if any, or else compiles it and puts it there.
 StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std::string code,
                            const std::vector<Device>& devices, const CompileOptions& options,
-                           const Options& xla_options) {
+                           const Options& xla_options, const std::optional<CompileCache>& cache) {
   auto state = std::make_shared<ExecutableState>();
   state->client = client;
   for (const Device& device : devices) {
@@ -111,7 +111,6 @@ StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std
   }
 
   QuietLogs quiet;
-  const std::optional<CompileCache>& cache = client->cache;
   std::string proto = CompileOptionsProto(ids, xla_options), key;
   if (cache) key = cache->Key(*client, code, StrCat(options.donate, proto));
   std::optional<CompileCache::Loaded> kept = cache ? cache->Load(*client, key) : std::nullopt;
@@ -139,14 +138,18 @@ StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std
 CompilerFaults FaultsOf(const std::shared_ptr<const ClientState>& state) {
   if (state->platform != "cpu") return CompilerFaults{};
   std::lock_guard lock(state->faults_mutex);
+  if (!state->faults && state->cache) state->faults = state->cache->LoadFaults(*state);
   if (!state->faults) {
     Client client(state, {DevicesOf(state, true)[0]});
-    StatusOr<Executable> probe = Build(state, std::string(kFaultProbe), client.devices(), {}, {});
+    StatusOr<Executable> probe =
+        Build(state, std::string(kFaultProbe), client.devices(), {}, {}, {});
     StatusOr<CompilerFaults> found = probe.ok() ? FindFaults(client, *probe) : probe.status();
     if (!found.ok()) {
       std::fprintf(stderr,
                    "pjrt-bridge: this CPU plugin could not be checked for wrong values: %s\n",
                    found.status().message().c_str());
+    } else if (state->cache) {
+      state->cache->StoreFaults(*state, *found);
     }
     state->faults = found.ok() ? *found : CompilerFaults{};
   }
@@ -170,7 +173,7 @@ StatusOr<Executable> CompileProgram(const std::shared_ptr<const ClientState>& cl
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckRefusals(client->compiler, code));
   CompilerFaults faults = FaultsOf(client);
   return Build(client, std::move(code), devices, options,
-               Workarounds(faults, FirstXlaFlags(client->plugin->path())));
+               Workarounds(faults, FirstXlaFlags(client->plugin->path())), client->cache);
 }
 
 }  // namespace pjrt_bridge::internal

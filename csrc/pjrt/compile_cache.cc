@@ -73,4 +73,15 @@ void CompileCache::Store(const ClientState& client, const std::string& key,
   save.serialized_executable_deleter(save.serialized_executable);
 }
 
+std::optional<CompilerFaults> CompileCache::LoadFaults(const ClientState& client) const {
+  std::string flags = ReadCacheEntry(directory_, Key(client, kFaultProbe, "faults")).value_or("");
+  if (flags.size() != 2) return std::nullopt;
+  return CompilerFaults{flags[0] == '1', flags[1] == '1'};
+}
+
+void CompileCache::StoreFaults(const ClientState& client, const CompilerFaults& faults) const {
+  WriteCacheEntry(directory_, Key(client, kFaultProbe, "faults"),
+                  StrCat(int{faults.folds_wrongly}, int{faults.drops_nans}));
+}
+
 }  // namespace pjrt_bridge::internal

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "pjrt/api.h"
+#include "pjrt/compiler_faults.h"
 
 namespace pjrt_bridge::internal {
 
@@ -28,6 +29,10 @@ class CompileCache {
   std::optional<Loaded> Load(const ClientState& client, const std::string& key) const;
   void Store(const ClientState& client, const std::string& key, PJRT_Executable* executable,
              const std::string& signature) const;
+
+  // The same for what kFaultProbe showed.
+  std::optional<CompilerFaults> LoadFaults(const ClientState& client) const;
+  void StoreFaults(const ClientState& client, const CompilerFaults& faults) const;
 
  private:
   std::string directory_;
