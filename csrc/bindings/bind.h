@@ -22,6 +22,7 @@ void BindExecutable(py::module_& module);
 void BindRuntime(py::module_& module);
 void BindLauncher(py::module_& module);
 void BindLinux(py::module_& module);
+void BindFileStamps(py::module_& module);
 void BindProcessImage(py::module_& module);
 void BindSignalRelay(py::module_& module);
 void BindWorkerExit(py::module_& module);

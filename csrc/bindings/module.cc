@@ -55,6 +55,7 @@ PYBIND11_MODULE(native, module) {
   BindRuntime(module);
   BindLauncher(module);
   BindLinux(module);
+  BindFileStamps(module);
   BindProcessImage(module);
   BindSignalRelay(module);
   BindWorkerExit(module);

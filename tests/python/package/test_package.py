@@ -46,7 +46,7 @@ def test_the_stub_has_the_modules_names():
     private = {
         name for name, value in vars(native).items() if re.match("_[a-z]", name) and callable(value)
     }
-    assert {name for name in defined if name[0] == "_"} == {*private, "_ArrayType"}
+    assert {name for name in defined if name[0] == "_"} == {*private, "_ArrayType", "_FileStamps"}
 
 
 def test_the_stub_has_the_modules_signatures():

@@ -1,7 +1,6 @@
 """What the template's start and its imports have depended on, apart from each step's variables."""
 
 import os
-import stat
 import sys
 from collections.abc import Iterable
 
@@ -19,17 +18,6 @@ _UNSEEN_PREFIXES = (
     *("LD_", "GLIBC_", "MALLOC_", "LC_", "PYTHON", "ASAN_", "TSAN_", "SETUPTOOLS_"),
     *start_up.VARIABLE_PREFIXES,
 )
-
-
-def stamp_of(file: str, directory: int | None = None) -> object:
-    """Changes when the file does. A relative path starts from `directory`."""
-    try:
-        status = os.stat(file, dir_fd=directory)
-    except (OSError, ValueError):
-        return None
-    if stat.S_ISDIR(status.st_mode) and not file.endswith("/"):
-        return "a directory"  # What is in it counts only if the path ends with a slash.
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _directory(descriptor: int) -> tuple[int, str]:
@@ -50,10 +38,10 @@ class Dependencies:
         self.added_to_path: tuple[list[str], list[str]] = [], []  # At its start, and at its end.
         self._argv, self._directory = needs.argv, _directory(directory)
         self._surroundings: set[str] = set()
-        self._stamps = {directory: stamp_of(directory) for directory in self.path.installed}
-        self._relative_stamps: dict[str, object] = {}
+        self._stamps, self._relative_stamps = native._FileStamps(), native._FileStamps()
         self._shadows: dict[str, str] = {}
         self._confinement: object = None
+        self.add_files(self.path.installed)
         self.add_files(f"{each}/sitecustomize.py" for each in needs.sys_path[1:])
         read = libc.stop_getenv_log()
         prefixes = (reads.EVERYTHING,) if read is None else _UNSEEN_PREFIXES
@@ -75,9 +63,7 @@ class Dependencies:
 
     def add_files(self, files: Iterable[str]) -> None:
         for file in files:
-            stamps = self._stamps if file.startswith("/") else self._relative_stamps
-            if file not in stamps:
-                stamps[file] = stamp_of(file)
+            (self._stamps if file.startswith("/") else self._relative_stamps).add(file)
 
     def add_modules(self, names: Iterable[str]) -> None:
         """Watches the files of modules that were only tried, since the verdict depends on them."""
@@ -111,10 +97,8 @@ class Dependencies:
         """What has changed, so that no launch can be served."""
         if self._confinement != confinement.of_this_thread():
             return "its limits have changed"
-        stamps = self._stamps.items()
-        return next(
-            (f"{file} has changed" for file, stamp in stamps if stamp_of(file) != stamp), None
-        )
+        file = self._stamps.find_changed()
+        return file and f"{file} has changed"
 
     def difference(self, needs: Needs, directory: int) -> str | None:
         """What the imports depended on that is otherwise for this launch."""
@@ -124,9 +108,8 @@ class Dependencies:
             return "the job sets other variables of the C library's"
         if DIRECTORY in self._surroundings and _directory(directory) != self._directory:
             return "the working directory differs"
-        for file, stamp in self._relative_stamps.items():
-            if stamp_of(file, directory) != stamp:
-                return f"{file} differs"
+        if file := self._relative_stamps.find_changed(directory):
+            return f"{file} differs"
         if ARGUMENTS in self._surroundings and needs.argv != self._argv:
             return "the command line differs"
         path = imports.SearchPath(needs.sys_path)

@@ -48,6 +48,7 @@ class Preloads:
         self._steps: list[Step] = []
         self._opening_count = 0
         self._index: dict[str, int] = {}  # By module or `module:name`, the step that it needs.
+        self._top_modules: set[str] = set()  # Those of the index.
         self._missing: list[str] = []
         self._companions: list[str] = []
         self._lessons: dict[str, bool] | None = None  # Whether each is yet to be tried.
@@ -142,6 +143,7 @@ class Preloads:
         return self._index.get(name, self._index.get(module) if is_there else None)
 
     def _seal(self) -> None:
+        self._top_modules = {name for name in self._index if name.isidentifier()}
         self._known.settle()
         inheritance.seal()
 
@@ -199,9 +201,15 @@ class Preloads:
         reasons = *plan.left_out, needs.forecast.too_late, *too_soon
         is_news, held = reasons not in self._told, [(s.name, s.seconds) for s in self._steps]
         self._told.add(reasons)
-        packages = {name for name in self._index if name.isidentifier()}
         return Ready(
-            os.getpid(), held, packages, seconds, plan.left_out, self._missing, too_soon, is_news
+            os.getpid(),
+            held,
+            self._top_modules,
+            seconds,
+            plan.left_out,
+            self._missing,
+            too_soon,
+            is_news,
         )
 
     def _visible(self, plan: _Plan) -> int:

@@ -13,10 +13,10 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from pjrt_bridge import _frameworks
+from pjrt_bridge import _frameworks, native
 from pjrt_bridge._launcher.system import imports, variables
 from pjrt_bridge._launcher.template import reads, step, trials
-from pjrt_bridge._launcher.template.dependencies import Dependencies, stamp_of
+from pjrt_bridge._launcher.template.dependencies import Dependencies
 from pjrt_bridge._launcher.wire import arrival
 from pjrt_bridge._launcher.wire.forecast import Event, Kind, LeftOut
 from pjrt_bridge._launcher.wire.messages import Needs
@@ -30,10 +30,27 @@ _BACKPORTS = ("typing_extensions", "exceptiongroup")
 _SHARED_NAMES = ("warning_advice", "warning_once", "info_once")
 
 
+class _Circumstances:
+    """What a verdict depends on."""
+
+    def __init__(self, found: reads.Reads, needs: Needs, directory: int) -> None:
+        self._variables, self._files = [*found.variables], native._FileStamps()
+        self._setting = self._setting_of(needs, directory)
+        for file in found.files:
+            self._files.add(file, directory)
+
+    def _setting_of(self, needs: Needs, directory: int) -> object:
+        return [*map(_environment(needs).get, self._variables)], os.fstat(directory).st_ino
+
+    def hold_for(self, needs: Needs, directory: int) -> bool:
+        is_alike = self._setting_of(needs, directory) == self._setting
+        return is_alike and not self._files.find_changed(directory)
+
+
 class Rehearsals:
     def __init__(self, known: Dependencies) -> None:
         self._known = known
-        self._past: dict[object, tuple[reads.Reads, object, LeftOut | dict[str, float]]] = {}
+        self._past: dict[object, tuple[_Circumstances, LeftOut | dict[str, float]]] = {}
 
     def verdict(
         self,
@@ -48,8 +65,8 @@ class Rehearsals:
         if not suspects or not bequest.steps:
             return {}
         past = self._past.get(key := tuple(events))
-        if past and _circumstances(past[0], *launch) == past[1]:
-            return past[2]
+        if past and past[0].hold_for(*launch):
+            return past[1]
         self._known.add_modules(event.name for event in events if event.kind is Kind.IMPORT)
         last = max(index for index, event in enumerate(events) if event.kind is Kind.PRELOAD)
         runs = [(events, bequest)]
@@ -68,7 +85,7 @@ class Rehearsals:
         found = outcomes[0][-2][1]
         if isinstance(verdict, LeftOut):
             verdict = verdict._replace(read=tuple(found.variables))
-        self._past[key] = found, _circumstances(found, *launch), verdict
+        self._past[key] = _Circumstances(found, *launch), verdict
         return verdict
 
 
@@ -82,12 +99,6 @@ def _environment(needs: Needs) -> dict[str, str]:
         for n, v in (needs.environment | counts).items()
         if not re.match("PMI|OMPI_|PALS_|MASTER_", n)
     }
-
-
-def _circumstances(found: reads.Reads, needs: Needs, directory: int) -> object:
-    """What a verdict holds for."""
-    stamps = [stamp_of(file, directory) for file in sorted(found.files)]
-    return [*map(_environment(needs).get, found.variables)], stamps, os.fstat(directory).st_ino
 
 
 def _play(
