@@ -1,10 +1,9 @@
 """What the launcher must know of other libraries: a file for each. None is imported from here."""
 
-import functools
 import importlib
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from pjrt_bridge._frameworks import (
@@ -45,6 +44,8 @@ _PACKAGES = {framework.package for framework in ALL}
 _RENEWALS = {name: renewal for each in ALL for name, renewal in each.renewals.items()}
 _ARRIVALS = {name: arrival for each in ALL for name, arrival in each.arrivals.items()}
 _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
+
+_remedied: set[str] = set()
 
 
 def _imported() -> Iterator[tuple[Framework, Any]]:
@@ -107,8 +108,10 @@ def means_lost_peer(summary: str) -> bool:
     return bool(re.search(_LOST_PEER, summary, re.IGNORECASE))
 
 
-@functools.cache
-def apply_remedies() -> None:
-    for framework in ALL:
-        for name, remedy in framework.remedies.items():
-            import_hook.when_imported(name, optional_remedy()(remedy))
+def apply_remedies(frameworks: Iterable[Framework] = ALL) -> None:
+    """Each is applied once in a process."""
+    for framework in frameworks:
+        if framework.package not in _remedied:
+            _remedied.add(framework.package)
+            for name, remedy in framework.remedies.items():
+                import_hook.when_imported(name, optional_remedy()(remedy))

@@ -1,13 +1,10 @@
 """transformers, and the libraries that come with it."""
 
 import contextlib
-import functools
 import os
-import warnings
 from typing import Any
 
-from pjrt_bridge import native
-from pjrt_bridge._errors import Error
+from pjrt_bridge._frameworks import training_alone
 from pjrt_bridge._frameworks.framework import DIRECTORY, Framework, required
 
 _IMPORTED_TO_PREPARE_A_MODEL = ("torch.distributed.algorithms.ddp_comm_hooks",)
@@ -31,25 +28,11 @@ def _warn_if_training_alone(module: Any) -> None:
     """On a host with no GPU, accelerate ignores the job's other processes unless it is told to use
     the CPU, and does not say so. transformers' Trainer makes an Accelerator too.
     """
-    accelerator_class = required(module, "Accelerator")
-    make = accelerator_class.__init__
-
-    @functools.wraps(make)
-    def make_and_check(self: Any, *args: object, **kwargs: object) -> None:
-        make(self, *args, **kwargs)
-        count = 1
-        with contextlib.suppress(Error):  # Under mp.spawn, the variables need not describe a job.
-            count = native.process_count()
-        if count > 1 and getattr(self, "num_processes", None) == 1:
-            warnings.warn(
-                f"Each of this job's {count} processes will train a model of its own, since "
-                "accelerate has not joined them. To train one on the CPU, pass cpu=True to "
-                "Accelerator, or use_cpu=True to TrainingArguments.",
-                RuntimeWarning,
-                stacklevel=2,
-            )
-
-    accelerator_class.__init__ = make_and_check
+    training_alone.check_when_made(
+        required(module, "Accelerator"),
+        lambda accelerator: getattr(accelerator, "num_processes", None) == 1,
+        "pass cpu=True to Accelerator, or use_cpu=True to TrainingArguments, if it is on the CPU.",
+    )
 
 
 FRAMEWORKS = [

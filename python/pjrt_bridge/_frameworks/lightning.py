@@ -1,9 +1,11 @@
 """Lightning, under each of its packages' names, and torchmetrics. They read the rank on import."""
 
+import functools
 import logging
 import os
 from typing import Any
 
+from pjrt_bridge._frameworks import training_alone
 from pjrt_bridge._frameworks.framework import Framework, required
 
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "JSM_NAMESPACE_RANK")
@@ -27,13 +29,36 @@ def _defer_to_root(package: Any) -> None:
         logger.handlers[-1:], logger.propagate = [], True
 
 
-def _lightning(package: str, fabric: str, *loggers: str) -> Framework:
+def _is_alone(trainer: Any) -> bool:
+    strategy = trainer.strategy
+    devices = getattr(strategy, "parallel_devices", None) or [None]
+    return len(devices) == 1 and getattr(strategy, "world_size", 1) == 1
+
+
+def _warn_if_training_alone(class_name: str, module: Any) -> None:
+    """On the CPU, Lightning's default is one device, however the process was started."""
+    training_alone.check_when_made(
+        required(module, class_name),
+        _is_alone,
+        "pass devices={place.local_process_count} and num_nodes={place.host_count}.",
+    )
+
+
+def _lightning(package: str, fabric: str, trainer: str | None = None) -> Framework:
+    """`fabric` and `trainer` name the packages that it uses for those classes."""
     reader = f"{fabric}.utilities.rank_zero"
+    used = {fabric: ("fabric", "Fabric")}
+    used |= {trainer: ("trainer.trainer", "Trainer")} if trainer else {}
     return Framework(
         package,
         is_vouched=True,
         harmless_reads={reader: _RANK_VARIABLES},
-        arrivals={reader: _read_rank, **dict.fromkeys((fabric, *loggers), _defer_to_root)},
+        arrivals={reader: _read_rank, **dict.fromkeys(used, _defer_to_root)},
+        remedies={
+            f"{owner}.{module}": functools.partial(_warn_if_training_alone, class_name)
+            for owner, (module, class_name) in used.items()
+            if owner.startswith(package)
+        },
     )
 
 

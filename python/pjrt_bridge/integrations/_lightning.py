@@ -11,7 +11,6 @@ import torch
 
 import pjrt_bridge as pb
 from pjrt_bridge import _frameworks, native
-from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge.integrations import _lightning_private as private
 
 _SPAWN_OPTIONS = (
@@ -142,17 +141,11 @@ def _check_strategy(strategy: Any, environment: object) -> None:
     is_ours = isinstance(strategy, Spawning) or isinstance(environment, Environment)
     if is_ours and _sees_too_few_gpus(strategy):
         _list_own_gpu(strategy)
-    if isinstance(strategy, Spawning):
-        return
-    device_count = len(getattr(strategy, "parallel_devices", None) or [None])
-    if isinstance(environment, Environment):
+    if isinstance(environment, Environment) and not isinstance(strategy, Spawning):
+        device_count = len(getattr(strategy, "parallel_devices", None) or [None])
         environment.validate_settings(device_count, getattr(strategy, "num_nodes", 1))
         _frameworks.apply_remedies()
-    elif pb.process_count() > 1 and not hasattr(strategy, "parallel_devices"):
-        warn(
-            f"Each of this job's {pb.process_count()} processes will train a model of its own. To "
-            f"train one, pass devices={pb.local_process_count()} and plugins=[LaunchEnvironment()]."
-        )
 
 
 private.after_choosing_strategy(_check_strategy)
+_frameworks.apply_remedies(_frameworks.lightning.FRAMEWORKS)  # Also under another launcher.

@@ -8,6 +8,7 @@ from jupyter_client.manager import start_new_kernel
 
 from support.hosts import srun
 from support.running import (
+    COMMAND,
     DEADLINE,
     PROGRAMS,
     answer_of,
@@ -94,6 +95,17 @@ def test_a_notebook_fits_twice_and_launches_fabric(tmp_path):
 
 def test_workers_that_already_run(tmp_path):
     assert answer_of("lightning/in_workers.py", cwd=tmp_path) is True
+
+
+@pytest.mark.parametrize(
+    "launcher", [[COMMAND, "run", "-n", 2], [sys.executable]], ids=["run", "spawn"]
+)
+def test_an_unchanged_script_is_warned_of_separate_models_and_the_advice_gives_one(
+    launcher, tmp_path
+):
+    words = ["spawn"] * (len(launcher) == 1)
+    done = run(*launcher, PROGRAMS / "lightning/unchanged.py", *words, cwd=tmp_path)
+    assert done.stdout.splitlines()[-2:] == ["[(True, True), (True, True)]"] * 2
 
 
 def test_pytorch_lightning_has_the_same_without_the_lightning_package(tmp_path):
