@@ -48,7 +48,7 @@ test-python3.%: build/python3.%/.installed
 
 # torch_xla needs an older torch, so it has an environment of its own.
 test-xla: $(XLA_VENV)/.installed
-	$(XLA_VENV)/bin/python -m pytest tests/xla $(PYTEST_ARGS)
+	$(XLA_VENV)/bin/python -m pytest -n 2 tests/xla $(PYTEST_ARGS)
 
 # For a GPU host with no network. It downloads nothing: build/gpu borrows $(PYTHON)'s packages.
 test-gpu:
