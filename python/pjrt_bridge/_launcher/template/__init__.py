@@ -1,1 +1,1 @@
-"""What runs in the template. `caller` beside it runs in the process that uses one."""
+"""What runs in the template. The `caller` subpackage runs in the process that uses one."""

@@ -70,7 +70,7 @@ class Dependencies:
         self.add_files(file for name in names for file in self.path.locate(name.partition(":")[0]))
 
     def settle(self) -> None:
-        """After a round of imports."""
+        """After a round of imports, notes their files, the process's limits and its `sys.path`."""
         self.add_files(filter(None, map(_file_of, [*sys.modules.values()])))
         self.add_files(os.fsdecode(file) for file in native._loaded_libraries() if b"/" in file)
         self.looked_for.update(map(imports.package_of, [*sys.modules]))
@@ -101,7 +101,7 @@ class Dependencies:
         return file and f"{file} has changed"
 
     def difference(self, needs: Needs, directory: int) -> str | None:
-        """What the imports depended on that is otherwise for this launch."""
+        """Something that the imports depended on and that differs for this launch, if any."""
         for name in self._start.differing(needs.environment):
             return f"{name} differs"
         if self._settings_of(needs) != self._set_by_job:

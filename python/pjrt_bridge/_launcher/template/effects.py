@@ -1,4 +1,4 @@
-"""Recording what an import says and draws, and how it sets up warnings and logging.
+"""Recording an import's output and use of random numbers, and how it sets up warnings and logging.
 
 All of it depends on what the job has set up first, so each worker does it again at the right time.
 """
@@ -17,7 +17,8 @@ from pjrt_bridge._launcher.wire.steps import LoggerState, Step
 
 _LONGEST_OUTPUT = 1 << 16
 _WORDS, _NUMPYS_FIRST = 624, 623  # The Mersenne Twister's block, and where NumPy begins in it.
-# In effect during each import: those of the earlier ones, around a filter that shows all.
+# The warning filters during an import: those that earlier imports added, before and after one that
+# shows every warning.
 _SHOW_ALL = ("always", None, Warning, None, 0)
 _filters: list[Any] = [_SHOW_ALL]
 
@@ -58,7 +59,9 @@ def silence(*descriptors: int) -> None:
 
 @contextlib.contextmanager
 def _warnings(step: Step) -> Iterator[None]:
-    """In place, since the interpreter goes on using the last list that it saw while it exits."""
+    """Records an import's warnings and filters. `warnings.filters` is changed in place and never
+    replaced, since an interpreter that is exiting goes on using the last list that it saw.
+    """
     own, show = [*warnings.filters], warnings.showwarning
     warnings.resetwarnings()
     warnings.filters[:] = _filters  # type: ignore[index]

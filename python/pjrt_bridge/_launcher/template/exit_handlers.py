@@ -1,8 +1,8 @@
 """Where the work that a preload has arranged for the exit is done.
 
-If `preload` names the library, its handlers run once, in the template, since in a worker they could
-remove what the others still use. A library that we vouch for only tidies up after its own process,
-so its handlers run in the template and in each worker.
+If `preload` names a library that we do not know, its handlers run once, in the template, since in a
+worker they could remove what the others still use. A library that we know only tidies up after its
+own process, so its `atexit` handlers run in the template and in each worker.
 """
 
 import atexit
@@ -38,7 +38,8 @@ def sorted_out(is_named: bool) -> Iterator[None]:
     def register_on_one_side(handler: Any, /, *args: object, **kwargs: object) -> Any:
         module = sys._getframe(1).f_globals.get("__name__", "")
         is_known = imports.is_standard(module) or _frameworks.describes(module)
-        # A module that imported this function by name still calls it in a worker.
+        # After `from atexit import register`, a module still calls this in a worker, where it must
+        # register as usual.
         is_one_sided = is_active and not is_known
         register(_InTemplate(handler) if is_one_sided else handler, *args, **kwargs)
         return handler

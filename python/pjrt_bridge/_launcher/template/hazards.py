@@ -33,7 +33,7 @@ def generator_in(modules: dict[str, object]) -> str | None:
 
 
 def _state() -> dict[str, object]:
-    """By what it means if that changes."""
+    """What an import must leave as it is, each under the reason to give if it does not."""
     return {
         "a signal handler was set": [*map(signal.getsignal, range(1, signal.SIGRTMIN))],
         "a standard stream was replaced": [sys.stdin, sys.stdout, sys.stderr],

@@ -19,7 +19,7 @@ _PLAIN = (str, bytes, int, float, uuid.UUID)
 def screen(
     names: list[str], known: Dependencies, is_unwanted: Callable[[], bool]
 ) -> tuple[list[str], set[str]]:
-    """Those up to the first that is not safe, and then the modules of that one."""
+    """Returns the names before the first unsafe one, and that one with the modules it brought."""
     first, second = trials.run([functools.partial(_try, names, known)] * 2, is_unwanted)
     for index, name in enumerate(names):
         ours, theirs = ([*reports[index:], None][0] for reports in (first, second))
@@ -29,7 +29,7 @@ def screen(
 
 
 def _try(names: list[str], known: Dependencies, report: trials.Report) -> None:
-    """Reports for each its modules, and a digest of their values or None."""
+    """Reports each name's new modules, with a digest of their values, or None if it is unsafe."""
     packages = {*map(imports.package_of, sys.modules)}
     for name in names:
         before = {*sys.modules}

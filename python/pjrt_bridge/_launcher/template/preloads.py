@@ -91,7 +91,7 @@ class Preloads:
 
     @functools.cache  # noqa: B019
     def _set_by(self, library: str) -> set[str]:
-        """The variables that its topmost modules set by name, whenever they may do so."""
+        """The variables that a library's top-level files set by name, at import or later."""
         top = Path([*self._known.path.locate(library), ""][0])
         files = (
             top.parent.glob("*.py") if top.name == "__init__.py" else [top] * (top.suffix == ".py")
@@ -188,7 +188,7 @@ class Preloads:
         events = [*plan.events]
         has_tail = len(self._steps) > self._opening_count
         while events and not has_tail and events[-1].kind is not Kind.PRELOAD:
-            events.pop()  # What follows the last that is held is no concern.
+            events.pop()  # What comes after the last held import cannot change that import.
         bequest = Bequest(self._steps, self._visible(plan), self._known.added_to_path)
         seconds = self._rehearsals.verdict(events, bequest, (needs, directory), is_unwanted)
         if isinstance(seconds, LeftOut):

@@ -43,7 +43,7 @@ class _Noting:
         self.note: Callable[..., None] | None = note
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.note:  # A module that imported it by name still calls it in a worker.
+        if self.note:  # None after the import, when `from os import stat` may have kept this.
             self.note(*args[:1])
         return self.__wrapped__(*args, **kwargs)
 
@@ -175,7 +175,7 @@ class ReadLog:
                 self.reads.files.add(name)
 
     def _note_call(self, frame: object, event: str, function: object) -> None:
-        """Our core reads the rank without getenv()."""
+        """Our core reads the rank without getenv(), so any call into it counts as reading RANK."""
         if event == "c_call" and getattr(function, "__module__", "") == native.__name__:
             self.reads.variables.setdefault("RANK", set())
 

@@ -59,7 +59,9 @@ class Rehearsals:
         launch: tuple[Needs, int],
         is_unwanted: Callable[[], bool],
     ) -> LeftOut | dict[str, float]:
-        """The first that does harm, or else the seconds that each package takes."""
+        """The first import or change of `sys.path` that harms a held library. If none does, the
+        seconds that each unknown package takes to import.
+        """
         events = [event for event in events if event.kind not in (Kind.LINE, Kind.UNSURE)]
         suspects = [event.name for event in events if event.kind in (Kind.IMPORT, Kind.PATH)]
         if not suspects or not bequest.steps:
@@ -70,8 +72,8 @@ class Rehearsals:
         self._known.add_modules(event.name for event in events if event.kind is Kind.IMPORT)
         last = max(index for index, event in enumerate(events) if event.kind is Kind.PRELOAD)
         runs = [(events, bequest)]
-        # A library may refuse to be imported after another. Hiding the held one would silence that
-        # check and leave its reason, so a second trial hides nothing.
+        # A library may refuse to be imported after a held one. Hiding the held one would get past
+        # that check though the conflict remains, so a second trial hides nothing.
         if any(event.kind is Kind.IMPORT for event in events[:last]):
             runs.append((events[:last], bequest._replace(steps=[], visible=0)))
         plays = [functools.partial(_play, *each, self._known, *launch) for each in runs]
@@ -90,7 +92,7 @@ class Rehearsals:
 
 
 def _environment(needs: Needs) -> dict[str, str]:
-    """The first worker's, without the means to reach its peers or to take its place in MPI."""
+    """The first worker's variables, without those to reach its peers or take its place in MPI."""
     counts = {
         name: value for name, value in needs.varying.items() if re.search("RANK|WORLD_SIZE", name)
     }
@@ -186,7 +188,10 @@ def _bindings(modules: dict[str, Any]) -> Iterator[tuple[str, Any, dict[str, obj
 
 
 def _surroundings() -> dict[str, object]:
-    """By what it means if that changes. A finder that comes last never sees a held module."""
+    """What an unknown library must leave as it is, each under the reason to give if it does not.
+
+    A finder after `PathFinder` does no harm, since it would never be asked for a held module.
+    """
     finders = sys.meta_path[: sys.meta_path.index(importlib.machinery.PathFinder)]
     return {
         "hooks imports": (finders, [*sys.path_hooks]),

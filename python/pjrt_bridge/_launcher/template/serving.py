@@ -48,7 +48,7 @@ def main() -> None:
     """Its first caller is on standard input."""
     first = Channel(os.dup(0))
     job_signals.ignore()
-    title.hide_variables()  # They are one command's, and it may serve others.
+    title.hide_variables()  # They are the first caller's, and the template may serve others.
     order, _ = first.receive()
     if isinstance(order, TemplateOrder):
         if order.addresses and os.fork():  # So that it is not its first caller's child.
@@ -154,7 +154,7 @@ class _Template:
         seconds = _LONGEST_SLEEP
         if not self._is_retired:
             due = min(self._learn_at, math.inf if self._running else self._idle_at)
-            # What is overdue waits for a caller's next message.
+            # Work that is overdue is put off until a caller's launch has begun, so do not spin.
             seconds = min(seconds, max(due - time.monotonic(), _SHORTEST_SLEEP))
             if self._lifeline:
                 seconds = min(seconds, self._lifeline.add_to(poller))
@@ -185,7 +185,7 @@ class _Template:
         else:
             self._callers.remove(caller)
             caller.forget_needs()
-            if caller is self._owner:  # It waits for the channel's end, which is this process's.
+            if caller is self._owner:  # Left open, since the owner takes its end for our exit.
                 self._is_retired = True
             else:
                 caller.close()

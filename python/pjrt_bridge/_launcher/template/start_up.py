@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pjrt_bridge._launcher.system import imports
 
-# By their files' names, those that only help to find modules. Each of the others does nothing
-# unless a variable with its prefix is set.
+# The .pth files that we know, by name. The first kind only helps to find modules. Each in
+# `_SWITCHED` does nothing unless a variable with its prefix is set.
 _FOR_FINDING = re.compile(
     r"distutils-precedence|_+editable.*|_virtualenv|easy-install|.*-nspkg|cmeel|_cuda_\w+_redirector"
 )
@@ -23,7 +23,7 @@ _DEBIANS = "/etc/python3"  # Its sitecustomize installs Ubuntu's crash reporter.
 
 
 def unknown_hook() -> str | None:
-    """The file of one whose effects a fork may not share."""
+    """The file of a start-up hook whose effects a fork may not share, if there is one."""
     directories = [*site.getsitepackages(), *[site.USER_SITE or ""] * bool(site.ENABLE_USER_SITE)]
     for file in (Path(each, name) for each in directories for name in imports.entries(each)):
         if file.suffix == ".pth" and not _FOR_FINDING.fullmatch(file.stem):

@@ -82,7 +82,7 @@ def take(name: str, known: Dependencies, unsure: set[str]) -> tuple[Step, reads.
     step.read, step.prefixes = found.variables, tuple(found.prefixes)
     step.seen = step.values_in(environment)
     step.written = {key: os.environ.get(key) for key in found.written}
-    # If a named library only went through all the variables, we trust that it needs none of these.
+    # If a named library only went through all the variables, we trust that it needs no unsure one.
     for variable in step.differing(environment, unsure & step.read.keys() if is_named else unsure):
         what = variable if variable in step.read else f"many variables, such as {variable}"
         reason = f"it reads {what}, which the launch or the job sets later"

@@ -107,7 +107,7 @@ class _Cache:
         return None
 
     def _offer(self, template: Template, needs: Needs, submission: Submission) -> object:
-        """It stays held if the answer is Accepted."""
+        """Returns the template's answer. If that is Accepted, the template stays held."""
         given = LaunchDescriptors(*submission.descriptors[: len(LaunchDescriptors._fields)])
         answer, is_new = None, self._hold(template).is_new
         try:
@@ -157,7 +157,9 @@ _cache = _Cache()
 
 @contextlib.contextmanager
 def running(submission: Submission) -> Iterator[None]:
-    """Has a template start the launch. One for fresh interpreters does not stay afterwards."""
+    """Has a template start the launch, and holds it for the block. A template that was started for
+    a launch of fresh interpreters ends with the block.
+    """
     cache, waits = _cache, submission.start_by.slices()
     if not any(cache.submitting.acquire(timeout=seconds) for seconds in waits):
         raise too_slow(submission.needs)

@@ -41,7 +41,7 @@ class Template:
         self.launch_count = 0
         self.last_words = ""  # What it printed, if its interpreter could not start.
         self._channel = channel
-        self._process: subprocess.Popen[bytes] | None = None  # Its leader, if we started it.
+        self._process: subprocess.Popen[bytes] | None = None  # The process, if we started it.
         self.is_new = False
 
     @classmethod
@@ -84,7 +84,9 @@ class Template:
         return template
 
     def get_ready(self, needs: Needs, directory: int, start_by: StartDeadline) -> object:
-        """Ready or Unfit. Anything else means that it has ended, is stuck, or is a stranger."""
+        """Ready or Unfit. Anything else means that it has ended, is stuck, is busy for too long
+        with another caller, or is of another version.
+        """
         self._channel.send(needs, [directory])
         answer = self._answer(needs, start_by, _SECONDS_FOR_OTHERS)
         importing = None
@@ -124,7 +126,7 @@ class Template:
         raise too_slow(needs)
 
     def _is_at_work(self) -> bool:
-        """Also if it has gone, for then the channel will end."""
+        """Also true if it has gone, since the channel will then end, and nothing needs killing."""
         state = listing.templates([self.pid]).get(self.pid)
         return (state is None or state.is_busy) and not proc.is_stopped(self.pid)
 
@@ -142,13 +144,14 @@ class Template:
             self.last_words = (self.last_words + printed.decode(errors="replace"))[-4096:]
 
     def _kill(self) -> None:
-        """With whatever a hanging import has started. Keepers have other groups."""
+        """Kills its process group, and so what a hanging import has started, but no keeper."""
         with contextlib.suppress(ProcessLookupError):
             group = self._process.pid if self._process else os.getpgid(self.pid)
             processes.send_signal([-group], signal.SIGKILL)
 
     def let_go(self, and_wait: bool = False) -> None:
-        """A private one ends. One that is kept stays, and `and_wait` is for one told to end.
+        """Ends a private template, and only disconnects from one that is kept warm. If that one is
+        retiring, `and_wait` waits briefly for its end.
 
         No launch of ours may be using it.
         """

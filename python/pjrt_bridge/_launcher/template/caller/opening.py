@@ -1,4 +1,4 @@
-"""A job's opening: what it does first, read from its source without running any of it.
+"""A job's opening: what it does first, read from its source. Only constants and paths are computed.
 
 The opening ends at the first line that could change what a library does when it is imported, in a
 way that we can neither foresee nor let take effect later.
@@ -20,7 +20,8 @@ from pjrt_bridge._launcher.template.caller import own_code
 from pjrt_bridge._launcher.wire.forecast import Event, Kind
 
 _MOST_FILES = 16  # Parsing takes a few milliseconds a file, on every launch.
-# Calls by their full names, in which `()` stands for a call's result. We make the pure ones too.
+# The calls that do not end an opening, by their full names, in which `()` stands for a call's
+# result. `value_of` also evaluates the pure ones.
 _PURE = (
     r"str|int|os\.getcwd|os\.path\.(?!expandvars)\w+"
     r"|pathlib\.Path(\(\)|\[\]|\.(cwd|home|parents?|resolve|absolute|expanduser|with_\w+|joinpath))*"
@@ -36,7 +37,8 @@ _ORDINARY = re.compile(
     r"|\w+(\.utils)?\.logging\.(set_verbosity\w*|get_logger)"
 )
 _TOOLS = {"os": os, "os.path": os.path, "pathlib": pathlib, "pathlib.Path": pathlib.Path}
-_KINDS = {"Logger": "logging.getLogger()", "RootLogger": "logging.root"}  # Of a function's globals.
+# By its type, the full name that stands for one of a function's globals.
+_KINDS = {"Logger": "logging.getLogger()", "RootLogger": "logging.root"}
 _COMPUTABLE = (ast.Constant, ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Load)
 _COMPUTABLE_TEXT = (ast.JoinedStr, ast.FormattedValue, ast.BinOp, ast.Add, ast.Div)
 
@@ -46,7 +48,7 @@ class _Scope:
     file: str
     package: str = ""
     is_main: bool = False  # Whether the code under its main guard runs.
-    is_sure: bool = True  # Whether the code that is being read runs.
+    is_sure: bool = True  # Whether the code that is being read is certain to run.
     names: dict[str, str] = field(default_factory=dict)  # Each one's full name.
     values: dict[str, Any] = field(default_factory=dict)  # Of those that we could compute.
     functions: dict[str, ast.FunctionDef] = field(default_factory=dict)
@@ -58,7 +60,7 @@ class _Scope:
             self.values[name] = value
 
     def forget(self, statement: ast.stmt) -> None:
-        """The names that it assigns to."""
+        """Marks the names that the statement assigns to as unknown."""
         for node in ast.walk(statement):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 self.bind(node.id, "?")

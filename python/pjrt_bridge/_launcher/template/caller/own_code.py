@@ -54,7 +54,7 @@ def source(file: str) -> bytes | None:
 
 
 def source_of(code: types.CodeType, namespace: dict[str, Any] | None = None) -> bytes | None:
-    """Of the file, the notebook's cell or the `python -c` that it is from."""
+    """The text of the file, the notebook's cell or the `python -c` that the code is from."""
     if code.co_filename == "<string>" and sys.argv[:1] == ["-c"]:
         return sys.orig_argv[-len(sys.argv)].encode(errors="replace")
     linecache.checkcache(code.co_filename)
@@ -62,7 +62,7 @@ def source_of(code: types.CodeType, namespace: dict[str, Any] | None = None) -> 
 
 
 def absolute(module: str, package: str) -> str:
-    """Of a module as an import in `package` names it, with its leading dots."""
+    """The full name of a module that an import in `package` may name with leading dots."""
     level = len(module) - len(module.lstrip("."))
     parents = package.split(".")[: package.count(".") + 2 - level] if level else []
     return ".".join(filter(None, [*parents, module[level:]]))
@@ -88,7 +88,9 @@ class Finder:
         return not self._locate(package) and not self._found_by_hook(package)
 
     def _found_by_hook(self, package: str) -> bool:
-        """As most editable installs are. It is then on our path too, if that can say where."""
+        """Whether an import hook finds it, as for most editable installs. If the hook says where it
+        is, that directory joins our search path.
+        """
         hooks = (each for each in sys.meta_path if each is not importlib.machinery.PathFinder)
         specs = (each.find_spec(package, None) for each in hooks if hasattr(each, "find_spec"))
         if (spec := next(filter(None, specs), None)) and spec.origin:
@@ -97,7 +99,7 @@ class Finder:
         return bool(spec)
 
     def new_files(self, module: str) -> Iterator[tuple[str, str]]:
-        """Each that importing it runs, with the package that the file is in."""
+        """Each file not yet visited that importing the module runs, with that file's package."""
         package = imports.package_of(module)
         if package == imports.OURS and not module.startswith(f"{package}.integrations."):
             return

@@ -82,7 +82,9 @@ def forecast(
 
 
 def _as_named(named: tuple[str, ...], events: list[Event]) -> list[Event]:
-    """They come at once and in their own order, after the variables that the job sets first."""
+    """The events when `preload` names the modules: the variables that the job sets before its first
+    import of a library, then those modules in the order given.
+    """
     is_import = [event.kind in (Kind.PRELOAD, Kind.IMPORT) for event in events]
     first = [e for e in events[: [*is_import, True].index(True)] if e.value is not None]
     return first + [
@@ -105,7 +107,7 @@ def _first_files(job: FunctionJob | ScriptJob, path: imports.SearchPath) -> list
 
 
 def _function(fn: object) -> types.FunctionType | None:
-    """The one whose first lines run next. Our own wrappers have it as `fn`."""
+    """The user's function inside any `partial` or wrapper of ours, which holds it as `fn`."""
     if isinstance(fn, functools.partial):
         return _function(fn.func)
     if imports.package_of(type(fn).__module__) == imports.OURS:
