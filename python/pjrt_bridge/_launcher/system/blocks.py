@@ -134,7 +134,7 @@ def _transfer(move: Callable[[int, Any, int], int], file: int, data: memoryview,
 
 
 class Block:
-    """In a reader, while it unpickles."""
+    """One array's bytes in a memory file. Valid only while the reader unpickles the value."""
 
     def __init__(self, file: int, offset: int, size: int, is_to_map: bool) -> None:
         self._file, self._offset, self.size = file, offset, size

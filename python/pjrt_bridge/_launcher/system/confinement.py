@@ -24,11 +24,11 @@ def _status_lines(pid: int | str, names: tuple[bytes, ...]) -> list[bytes]:
 
 
 def walls(pid: int | str = "thread-self") -> tuple[object, ...]:
-    """Its credentials, control groups, namespaces and root. Raises OSError for a stranger's."""
+    """Its credentials, control groups, namespaces and root. Raises OSError if they are hidden."""
     root = os.stat(f"/proc/{pid}/root")
     namespaces = []
     for kind in sorted(os.listdir(f"/proc/{pid}/ns")):
-        with contextlib.suppress(FileNotFoundError):  # A new one, with no process yet.
+        with contextlib.suppress(FileNotFoundError):  # A namespace that has no process yet.
             first, second = (os.stat(f"/proc/{pid}/ns/{kind}").st_ino for _ in range(2))
             namespaces.append(first if first == second else kind)  # gVisor may make up a number.
     return (

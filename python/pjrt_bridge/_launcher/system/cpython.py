@@ -37,7 +37,9 @@ def python_command(module: str, sys_path: list[str]) -> list[str]:
 
 
 def run_module_as_main(name: str) -> None:
-    """As `python -m` does, in the present `__main__`. For that name, as `python DIRECTORY` does."""
+    """As `python -m` does, in the present `__main__`. The name "__main__" runs a directory's or an
+    archive's, as `python DIRECTORY` does.
+    """
     runpy._run_module_as_main(name, name != "__main__")  # type: ignore[attr-defined]
 
 
@@ -46,7 +48,7 @@ def run_exit_handlers() -> None:
 
 
 def wait_for_threads() -> None:
-    """As the exit does. The exit then does not, even if this is interrupted."""
+    """Waits as Python does at its exit. The exit will not wait again, even if this is cut short."""
     module: Any = threading
     try:
         module._shutdown()
@@ -61,7 +63,7 @@ def finalize_and_exit(code: int) -> NoReturn:
 
 
 def note_start() -> None:
-    """In a fork: what standard modules note or draw for a process when it imports them."""
+    """In a fork: renews the start time, key and directory that standard modules note on import."""
     state: Any = logging
     state._startTime = time.time_ns() if isinstance(state._startTime, int) else time.time()
     multiprocessing.current_process().authkey = os.urandom(32)
@@ -91,7 +93,10 @@ def route_signal_handlers(through: Callable[..., object]) -> None:
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
-    """Whether a handler written in Python raised it. One is passed the frame that it broke into."""
+    """Whether a signal handler written in Python raised it.
+
+    Such a handler is known by its arguments, which include the frame that it interrupted.
+    """
     for frame, _ in traceback.walk_tb(error.__traceback__):
         call = inspect.getargvalues(frame)
         rest = call.locals.get(call.varargs or "")

@@ -24,7 +24,7 @@ def _new_process(start_method: str) -> Any:
 
 
 def plan(count: int, start_method: str = "spawn", daemon: bool = False) -> Family:
-    """In the caller. They are the next of multiprocessing's own series."""
+    """In the caller. The workers get the names that multiprocessing's next children would have."""
     caller = multiprocessing.current_process()
     children = [_new_process(start_method) for _ in range(count)]
     members = [(child.name, child._identity) for child in children]
@@ -38,7 +38,9 @@ def running_tracker() -> int | None:
 
 
 def join(family: Family, local_rank: int, tracker_pipe: int) -> None:
-    """In a worker. With a tracker of its own, it would remove the caller's memory as it ended."""
+    """Makes this worker the caller's child in multiprocessing's eyes. It shares the caller's
+    resource tracker, since one of its own would remove the caller's shared memory at its end.
+    """
     this = _new_process(family.start_method)
     this.name, this._identity = family.members[local_rank]
     this._parent_name, this._parent_pid = family.parent
@@ -52,7 +54,7 @@ def join(family: Family, local_rank: int, tracker_pipe: int) -> None:
 
 
 def bequeath(name: str, value: object) -> None:
-    """It is pickled for each child that multiprocessing starts as a new interpreter."""
+    """Has `value` pickled for each child that multiprocessing starts as a new interpreter."""
     multiprocessing.current_process()._config[name] = value  # type: ignore[attr-defined]
 
 

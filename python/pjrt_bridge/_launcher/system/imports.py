@@ -17,7 +17,9 @@ def package_of(name: str) -> str:
 
 
 def steps_of(module: str, names: list[str]) -> list[str]:
-    """For importing those names from it: its packages, itself, and each name, which may be lazy."""
+    """The steps of `from module import names`: its packages, itself, then each `module:name`,
+    since a name may be loaded lazily.
+    """
     parts = module.split(".")
     return [".".join(parts[: n + 1]) for n in range(len(parts))] + [f"{module}:{n}" for n in names]
 
@@ -39,7 +41,7 @@ def entries(directory: str) -> list[str]:
 
 
 class SearchPath:
-    """A launch's `sys.path`. An editable install is the user's own code, since it lies outside."""
+    """A launch's `sys.path`. An editable install counts as the user's own code."""
 
     def __init__(self, directories: list[str]) -> None:
         self.directories = directories
@@ -52,7 +54,7 @@ class SearchPath:
             for index, directory in enumerate(self.directories)
             if directory.startswith(_STANDARD_LIBRARY)
             or {"site-packages", "dist-packages"} & {*directory.split("/")}
-            # As `pip install --target` leaves it. The first is the script's own.
+            # As `pip install --target` leaves it. The first entry is the script's directory.
             or (index and any(name.endswith(".dist-info") for name in entries(directory)))
         )
 
@@ -84,7 +86,7 @@ class SearchPath:
 
 
 def is_being_imported() -> bool:
-    """For a finder: false if its module is only being asked about."""
+    """For a finder's `find_spec`: false if it is only asked, as by `importlib.util.find_spec`."""
     asker = sys._getframe(2).f_back
     return bool(asker and "importlib._bootstrap" in asker.f_code.co_filename)
 

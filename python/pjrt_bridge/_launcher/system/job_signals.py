@@ -1,6 +1,7 @@
 """The signals that a scheduler sends to every process of a job.
 
-They are meant for the caller and the workers, so the template and the keeper never act on them.
+They are meant for the caller and the workers, so they kill neither the template nor the keeper. The
+keeper only notes them, and a template that is kept warm retires at SIGTERM.
 """
 
 import contextlib
@@ -20,7 +21,9 @@ def ignore() -> None:
 
 @contextlib.contextmanager
 def held() -> Iterator[None]:
-    """For forking a worker, so that it ignores none before it has called `restore`."""
+    """A new worker ignores these signals until it calls `restore`. Fork it in this block, and one
+    that comes before then waits, and is not lost.
+    """
     signal.pthread_sigmask(signal.SIG_BLOCK, _ALL)
     try:
         yield

@@ -13,7 +13,7 @@ def create(name: str = "pjrt-bridge") -> int:
 
 
 def reopen(descriptor: int, mode: str) -> BinaryIO:
-    """With a position of its own."""
+    """Opens the same file again, with a position of its own."""
     return open(f"/proc/self/fd/{descriptor}", mode)  # type: ignore[return-value]
 
 

@@ -159,7 +159,9 @@ class Lifeline:
         self._descriptor: int = libc.syscall(_SYS_PIDFD_OPEN, pid, 0)
 
     def add_to(self, poller: "select.poll") -> float:
-        """Returns how long the poll may last. Before Linux 5.3 there is only looking again."""
+        """Returns how many seconds the poll may last. Without pidfds, as before Linux 5.3, nothing
+        wakes the poll, so it must be short.
+        """
         if self._descriptor < 0:
             return _SECONDS_BETWEEN_LOOKS
         poller.register(self._descriptor, select.POLLIN)

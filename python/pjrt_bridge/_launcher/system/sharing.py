@@ -91,7 +91,8 @@ class Spawning:
             context.set_spawning_popen(before)
 
     def duplicate_for_child(self, descriptor: int) -> int:
-        # The caller may close its end of a pipe at once. Anything else is kept open.
+        # The caller may close a pipe or socket at once, so that is duplicated. Any other descriptor
+        # stays open, since the parcel keeps its owner alive.
         if self._is_at_endpoint:
             return self._parcel.add(os.dup(descriptor), owned=True)
         os.fstat(descriptor)

@@ -42,7 +42,9 @@ def _users_part(frames: str) -> str:
 
 
 def with_children(own: str, children: list[str]) -> str:
-    """Of a child only its main thread, from where it began. Those in one place come once."""
+    """Appends each child's main thread, without the frames that it inherited. Children that are in
+    the same place share a section.
+    """
     mains = (_anonymous(each).partition("\n\n")[0].partition("\n")[2] for each in children)
     counts = collections.Counter(filter(None, (re.split(_CHILD_BEGINS, each)[0] for each in mains)))
     return own + "".join(
@@ -52,7 +54,7 @@ def with_children(own: str, children: list[str]) -> str:
 
 
 def main_threads(stacks: str) -> str:
-    """Those of a worker and of its children."""
+    """Of a worker's stacks, only its main thread's and its children's."""
     own, *others = stacks.split("\n\n")
     return "\n".join([own, *(each for each in others if each.startswith("In "))])
 

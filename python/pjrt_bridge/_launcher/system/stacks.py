@@ -23,7 +23,8 @@ INSIST = signal.SIGRTMIN + 3  # A worker ignores it whenever it has no handler.
 _END = b"\0"
 _SECONDS_TO_ASK = 0.15
 _SECONDS_IN_ALL = 0.7
-# faulthandler's own handler marks no end. It writes down to `python -c`.
+# faulthandler's answer to INSIST has no `_END`. It is whole once it reaches the outermost frame,
+# which is that of `python -c`, or the mark of a stack that is too deep.
 _LAST_FRAME = (b'"<string>", line 1 in <module>\n', b"  ...\n")
 
 # In a worker, what else it does when it is asked.
@@ -49,7 +50,7 @@ def record_in(file: int) -> None:
 
 
 class InNewInterpreter:
-    """Unpickling it has that process answer too, if it can import us."""
+    """A process that unpickles this answers requests for its stacks too, if it can import us."""
 
     def __reduce__(self) -> tuple[object, ...]:
         code = f"try: from {__name__} import answer_here; answer_here()\nexcept Exception: pass"
@@ -76,7 +77,7 @@ def _answer_in(file: int) -> None:
 
 
 def nudge(pids: Iterable[int]) -> None:
-    """Has workers call their hooks, once their main threads run Python."""
+    """Has workers run `when_asked`, once their main threads run Python. Does not wait."""
     processes.send_signal([p for p in pids if memory_files.of_process(p, _FILE_NAME)], _ASK)
 
 
@@ -116,7 +117,7 @@ def _ask(pids: Iterable[int]) -> dict[int, str]:
         for pid, (path, offset) in [*waiting.items()]:
             with contextlib.suppress(OSError), path.open("rb") as file:
                 file.seek(offset)
-                answers[pid] = file.read().lstrip(_END)  # That would be an earlier answer's.
+                answers[pid] = file.read().lstrip(_END)  # Skips an earlier answer's end.
             if _END in answers[pid] or answers[pid].endswith(_LAST_FRAME):
                 del waiting[pid]
     return {pid: stack_text.readable(answer.partition(_END)[0]) for pid, answer in answers.items()}

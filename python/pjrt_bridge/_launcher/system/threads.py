@@ -21,7 +21,7 @@ def is_asleep(native_id: int) -> bool:
 
 
 def raise_in(thread: threading.Thread, kind: type[BaseException] | None) -> None:
-    """It is raised when the thread next runs Python. None takes back one that is still to come."""
+    """Raises `kind` in the thread when that next runs Python. None takes back a pending one."""
     exception = None if kind is None else ctypes.py_object(kind)
     ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(thread.ident or 0), exception)
 
@@ -39,7 +39,7 @@ def start_unlisted(work: Callable[[], None]) -> None:
 
 
 def users_line(frame: FrameType | None) -> str:
-    """The innermost that is the user's own, or else the innermost that is not ours."""
+    """The stack's innermost line of the user's own code, or else its innermost that is not ours."""
     lines = [(each.f_code, line) for each, line in traceback.walk_stack(frame)] if frame else []
     lines = [each for each in lines if f"/{imports.OURS}/" not in each[0].co_filename] or lines
     own = (each for each in lines if _is_users(each[0].co_filename))

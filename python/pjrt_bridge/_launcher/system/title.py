@@ -7,7 +7,8 @@ from pathlib import Path
 from pjrt_bridge import native
 from pjrt_bridge._launcher.system import proc
 
-# For a template to start with. Some kernels let its workers show variables only where its own were.
+# On some kernels a worker can show its variables in /proc only by writing them over those that its
+# template started with. So a template starts with this padding.
 ROOM = {"PJRT_BRIDGE_ROOM": " " * (32 << 10)}
 
 _PROGRAM = "pjrt-bridge"
