@@ -209,7 +209,9 @@ def _set_up(logger: logging.Logger, before: LoggerState, after: LoggerState) -> 
 
 
 def _repeat(step: Step) -> None:
-    """Says what the import said, under the job's own settings, and draws what it drew."""
+    """Repeats the import's output, warnings and logs under the job's own settings, and uses up as
+    many random numbers as it did.
+    """
     random.getrandbits(32 * step.drawn[0])
     if step.drawn[1]:
         sys.modules["numpy.random"].bytes(4 * step.drawn[1])

@@ -134,7 +134,7 @@ def _module_named(name: str) -> types.ModuleType:
 
 def _fill_module(module: types.ModuleType, contents: dict[str, object]) -> None:
     for name, value in contents.items():
-        vars(module).setdefault(name, value)  # One that is coming home keeps its own.
+        vars(module).setdefault(name, value)  # If the reader has the module, its own values stay.
 
 
 def names_in(code: types.CodeType) -> Iterator[str]:

@@ -77,7 +77,7 @@ def plain_call(fn: Callable[..., object], args: tuple[object, ...]) -> tuple[byt
     return (pickle.dumps((fn, args), pickle.HIGHEST_PROTOCOL),)
 
 
-# The caller's own calls, which follow one that was cut short.
+# After a call has been cut short, the caller has every replica run these two, in this order.
 
 
 def take_stock(rank: int) -> collectives.Counts:

@@ -74,7 +74,7 @@ class Channel:
             self._send(_IN_FILE, [*descriptors, file.fileno()])
 
     def ring(self) -> None:
-        """Makes the peer readable, and never waits. It receives 0."""
+        """Wakes the peer, whose `receive` returns the message 0. Never waits."""
         with contextlib.suppress(BlockingIOError, ConnectionError):
             self._socket.send(b"\0", socket.MSG_DONTWAIT | socket.MSG_NOSIGNAL)
 
@@ -100,7 +100,9 @@ class Channel:
             return
 
     def limit_waits(self, seconds: float) -> None:
-        """From now on `receive` raises BlockingIOError after so long. That costs no system call."""
+        """From now on `receive` raises BlockingIOError after so long. Unlike `wait`, this adds no
+        system call to each message.
+        """
         limit = struct.pack("ll", int(seconds), int(seconds % 1 * 1e6))
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, limit)
 
@@ -122,7 +124,8 @@ class Channel:
             packet, rights, flags, _ = self._socket.recvmsg(
                 _PACKET_SIZE, _ROOM_FOR_DESCRIPTORS, _CLOSE_ON_EXEC
             )
-        except ConnectionResetError:  # The peer left mail unread. Its own is still to come.
+        except ConnectionResetError:
+            # The peer closed with messages unread. What it had sent can still be received.
             return self.receive()
         descriptors = array.array("i", rights[0][2]).tolist() if rights else []
         if flags & _LOST_DESCRIPTORS:

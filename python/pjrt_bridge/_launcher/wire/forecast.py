@@ -3,7 +3,7 @@
 import enum
 from typing import NamedTuple
 
-# Among the variables that a job may set: it may do anything that a library's import could tell.
+# Listed among the variables that a job may set, if it may change anything that imports depend on.
 ANYTHING = "*"
 
 
@@ -28,12 +28,14 @@ class Forecast(NamedTuple):
     events: tuple[Event, ...]
     may_set: dict[str, str]  # The variables that it may set after that, and where.
     libraries: frozenset[str]  # Those that it imports anywhere, and that we do not vouch for.
-    ending: str = ""  # That first line's place.
+    ending: str = ""  # The place of the line that ends the opening, if one does.
     too_late: frozenset[str] = frozenset()  # Preloadable libraries that are imported after that.
 
 
 class LeftOut(NamedTuple):
-    """An import that the template leaves to the workers, by default with all that follow it."""
+    """An import that the template leaves to the workers. Unless `preload` names the modules, all
+    later imports are left to them too.
+    """
 
     name: str
     reason: str

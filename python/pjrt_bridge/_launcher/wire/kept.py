@@ -3,8 +3,8 @@
 An address is an abstract socket's name, so there is no file, and it goes when its template does.
 Anyone may connect to such a name, or take it. So each side checks the other before any message.
 
-gVisor answers SO_PEERCRED with the asker's own identity. There a caller finds the template by what
-that has published, and sends a greeting that carries its credentials.
+gVisor answers SO_PEERCRED with the asker's own identity. There a caller finds the template's pid in
+`listing`, and sends a greeting that carries its own credentials.
 """
 
 import contextlib
@@ -33,7 +33,7 @@ def _new_socket() -> socket.socket:
 
 
 def listen(candidates: tuple[str, ...]) -> socket.socket | None:
-    """At the first that is free."""
+    """Listens at the first address that is free. None if all are taken."""
     listener = _new_socket()
     for address in candidates:
         with contextlib.suppress(OSError):

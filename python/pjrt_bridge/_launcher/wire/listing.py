@@ -65,19 +65,19 @@ def templates(pids: Iterable[int] | None = None) -> dict[int, TemplateState]:
 
 
 class Wait(NamedTuple):
-    """A replica's, in a collective or an exchange."""
+    """A replica's wait for others, in a collective or an exchange."""
 
-    rank: int
-    scope: str  # With `number`, the same on every rank that is in the same one.
+    rank: int  # -1 in a collective, for the caller to fill in.
+    scope: str  # With `number`, it names the collective or exchange alike on every rank.
     number: int
     title: str  # Those two, for people.
     operation: str
-    values: str  # Empty unless the ranks must agree on it.
+    values: str  # Their count and type. Empty unless every rank must bring the same.
     members: list[int] | None  # As its library numbers them. None is every replica.
     absent: list[int] | None  # None if only the others' progress can tell.
     seconds: float
     line: str
-    is_aborting: bool = False  # Whether its library has given the process up.
+    is_aborting: bool = False  # Whether its library is about to abort the process.
 
 
 @dataclasses.dataclass

@@ -36,13 +36,13 @@ def locate() -> dict[str, str]:
     name = getattr(getattr(main, "__spec__", None), "name", "")
     if not file or not os.path.isfile(file) or name.rpartition(".")[2] == "__main__":
         return {}
-    if Path(file).stem == "ipython":  # Its script has had no main guard.
+    if Path(file).stem == "ipython":  # Some versions of that script have no main guard.
         return {}
     return {"name": name, "path": os.path.abspath(file)}
 
 
 def load(location: dict[str, str]) -> None:
-    """Not with runpy, whose functions would be left with globals that belong to no module."""
+    """Runs the module in a worker. runpy would leave its functions with globals of no module."""
     global _importing
     module = types.ModuleType(WORKER_NAME if location else "__main__")
     sys.modules["__main__"] = sys.modules[WORKER_NAME] = module

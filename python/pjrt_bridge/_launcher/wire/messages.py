@@ -42,14 +42,14 @@ class PlainJob(FunctionJob):
 class LastingJob(FunctionJob):
     """Its workers only unpickle that parcel. They then take calls until the caller hangs up."""
 
-    direct: tuple[int, ...] = ()  # See `Surroundings`. These hold until the first call.
+    direct: tuple[int, ...] = ()  # As in `calls.Surroundings`, until the first call.
 
 
 @dataclass(eq=False, repr=False)
 class ScriptJob:
     argv: list[str]
-    command: list[str]  # That which would run it without us.
-    # The one to run, unless it is a file. A directory or archive has `__main__`.
+    command: list[str]  # The one that would run it without us, for `sys.orig_argv`.
+    # The module to run: None for a file, and "__main__" for a directory or an archive.
     module: str | None
     choices: frozenset[str] = frozenset()  # Variables that the script may not change.
 
@@ -85,7 +85,7 @@ class TemplateOrder:
     caller_pid: int
     recipe: Recipe
     addresses: tuple[str, ...]  # For one that is kept warm: it listens at the first that is free.
-    getenv_log: int  # The descriptor through which it has loaded that library.
+    getenv_log: int  # The descriptor through which it has preloaded libgetenv_log.so.
 
 
 @dataclass(eq=False, repr=False)
@@ -98,7 +98,7 @@ class Needs:
     recipe: Recipe
     forecast: Forecast
     environment: dict[str, str]  # For the imports.
-    varying: dict[str, str]  # The variables that workers get after the fork, with the first one's.
+    varying: dict[str, str]  # What workers get only after the fork, with the first one's values.
     sys_path: list[str]
     argv: list[str]
     idle_seconds: float  # How long to wait for another launch after this one.
@@ -116,12 +116,12 @@ class Ready:
     pid: int
     held: list[tuple[str, float]]  # Each import, and the seconds that it took.
     packages: set[str]  # All that those have brought.
-    rehearsed: dict[str, float]  # The same for libraries that workers will import for themselves.
+    rehearsed: dict[str, float]  # The seconds of each library that workers import for themselves.
     left_out: list[LeftOut]
     missing: list[str]  # Modules that do not exist.
     # By a variable that the job may set, a named preload that read it.
     read_too_soon: dict[str, str]
-    is_news: bool  # Whether no earlier launch had these same reasons to be cold.
+    is_news: bool  # Whether no earlier launch was given these same reasons for not preloading.
 
 
 @dataclass(eq=False, repr=False)
@@ -199,7 +199,7 @@ class Exited:
     exit_code: int  # Negative for a signal.
     crash: str  # Its stacks, if it crashed.
     peak_bytes: int
-    lacked_memory: bool  # Whether the out-of-memory killer has acted in its control group.
+    lacked_memory: bool  # It died of SIGKILL, and the out-of-memory killer acted in its cgroup.
 
 
 @dataclass(eq=False, repr=False)
@@ -239,7 +239,9 @@ class Raised:
     is_interrupt: bool
     is_for_caller: bool  # A verdict on the whole launch, which the caller raises as it is.
     lost_peer: bool  # Whether it is what the failure of another rank causes.
-    lost_connection: bool  # That may be so too, but is too common to hold a launch up for.
+    # A ConnectionError or EOFError. Another rank's failure may cause that too, but it has too many
+    # other causes for the launch to wait for such a failure.
+    lost_connection: bool
 
 
 @dataclass(eq=False, repr=False)

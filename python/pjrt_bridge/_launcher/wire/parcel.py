@@ -20,7 +20,7 @@ class Parcel:
     last descriptor. The descriptors are closed by `close`, or when the parcel is freed.
     """
 
-    # For a call, what it says of the job's imports. See `by_value.Reducer`.
+    # Of a call: the modules that its reader will import, and the code that travels by value.
     modules: Sequence[str] = ()
     codes: Sequence[CodeType] = ()
 

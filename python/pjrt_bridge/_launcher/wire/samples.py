@@ -10,7 +10,7 @@ SLICES = 10  # A window has so many, to tell a steady difference from chance.
 
 @dataclasses.dataclass
 class Window:
-    """As from time.time(), which is also the clock of torch's record."""
+    """When to sample, by time.time(), which is also the clock of torch's record of collectives."""
 
     begins: float
     ends: float

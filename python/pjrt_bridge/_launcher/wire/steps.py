@@ -43,14 +43,15 @@ class Step:
     looked_for: set[str] = field(default_factory=set)  # Packages, whether or not they were found.
     read: dict[str, set[str]] = field(default_factory=dict)  # Variables, with their readers.
     prefixes: tuple[str, ...] = ()  # Of variables that it looked through.
-    seen: dict[str, str] = field(default_factory=dict)  # The values of both kinds.
+    seen: dict[str, str] = field(default_factory=dict)  # The values of all those variables then.
     written: EnvironmentChanges = field(default_factory=dict)
     printed: dict[int, bytes] = field(default_factory=dict)  # By descriptor.
     said: list[warnings.WarningMessage | logging.LogRecord] = field(default_factory=list)
     # Records that came before it had set up their loggers.
     logged_early: list[logging.LogRecord] = field(default_factory=list)
     drawn: tuple[int, int] = (0, 0)  # Words, from the global generators of `random` and NumPy.
-    filters: list[tuple[Any, bool]] = field(default_factory=list)  # And whether it was appended.
+    # Each warning filter that it added, and whether that was appended.
+    filters: list[tuple[Any, bool]] = field(default_factory=list)
     # Those that it made or changed, with their states before and after.
     loggers: list[tuple[logging.Logger, LoggerState, LoggerState]] = field(default_factory=list)
 
@@ -81,7 +82,7 @@ class Bequest(NamedTuple):
     """From the template to one launch's workers."""
 
     steps: list[Step]
-    visible: int  # How many come before all else that the job does, and so are never hidden.
+    visible: int  # How many steps come before all else that the job does, and so are never hidden.
     added_to_path: tuple[list[str], list[str]]  # By the steps, at its start and at its end.
     lessons: Lessons | None = None
 

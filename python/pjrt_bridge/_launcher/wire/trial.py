@@ -12,5 +12,5 @@ class Trial:
         self.kwargs = kwargs
 
     def __call__(self, rank: int, *args: object) -> object:
-        # A process that must take both of a chip's devices has two replicas.
+        # A process that must take both of a chip's devices has two replicas. Only the first calls.
         return None if native.local_ordinal() else self.fn(*args, **self.kwargs)
