@@ -28,7 +28,8 @@ _SECONDS_BETWEEN_SIGNALS = 0.1  # One that comes just before a system call does 
 _SECONDS_FOR_STEP = 0.75
 _SECONDS_IN_NATIVE_CODE = 0.4
 _SECONDS_TO_COME_BACK = 0.8
-# A third rank may still be finishing the last collective that all took part in.
+# The pause before the groups are broken: a third rank may still be finishing the last collective
+# that all took part in.
 _SECONDS_FOR_THIRD_RANK = 0.05
 
 
@@ -38,8 +39,8 @@ class Seat:
     """
 
     def __init__(self, is_main: bool) -> None:
-        self.thread = threading.current_thread()  # Until its own takes the seat.
-        self.call = 0  # The number of the one that it is in.
+        self.thread = threading.current_thread()  # The replica's thread replaces this.
+        self.call = 0  # The number of the call that it is in, or 0 between calls.
         self.last_call = 0
         self.cut: Cut | None = None  # The latest.
         self.interrupted_in = 0
@@ -88,7 +89,7 @@ class Seat:
 
 
 def _is_importing_library(frame: FrameType | None) -> bool:
-    """One whose import is cut short may never be importable in this process again."""
+    """A library whose import is cut short may never be importable in this process again."""
     path = imports.SearchPath(sys.path)
     codes = (each.f_code for each, _ in traceback.walk_stack(frame)) if frame else ()
     return any(c.co_name == "<module>" and path.is_installed(c.co_filename) for c in codes)
@@ -105,7 +106,7 @@ class Attendant:
             signal.signal(signal.SIGINT, self._on_ctrl_c)
 
     def _on_ctrl_c(self, number: int, frame: object) -> None:
-        """One that is sent to the whole job ends the call, and does nothing between calls."""
+        """A SIGINT that is sent to the whole job ends the call, and does nothing between calls."""
         if self._main.call and self._main.interrupted_in != self._main.call:
             self._main.interrupted_in = self._main.signalled_in = self._main.call
             raise KeyboardInterrupt
@@ -128,7 +129,7 @@ class Attendant:
             seconds = max(seconds, _SECONDS_FOR_STEP)
         undo.enter_context(self._noticing_loss())
         awake_at, is_released = began + seconds, False
-        # A replica that was not called is past it too, once it has taken stock.
+        # A replica that was not in this call stays busy until the next, `calls.take_stock`.
         while busy := [seat for seat in self.seats if seat.last_call < cut.number]:
             now = time.monotonic()
             if now >= began + seconds:

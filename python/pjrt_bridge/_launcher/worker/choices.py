@@ -36,7 +36,9 @@ def hold(names: frozenset[str], on_refusal: Callable[[str, str | None], None]) -
 
 @contextlib.contextmanager
 def held(names: frozenset[str]) -> Iterator[None]:
-    """For code that the caller has already run, and whose wishes the launch has weighed."""
+    """Like `hold`, but silent and only for the block. It is for importing the caller's modules
+    again: the launch has already taken their changes into account.
+    """
     if not names:
         yield
         return

@@ -60,7 +60,9 @@ def describe(error: BaseException, local_rank: int, ordinal: int) -> Raised:
 
 
 def _pickle(error: BaseException) -> bytes | None:
-    """pickle calls its class with its `args`, which fails or garbles it if it takes others."""
+    """Unpickling calls an exception's class with its `args`, which fails or garbles it if
+    `__init__` takes other arguments. Such an exception travels as `AsItIs`.
+    """
     pickled = pickling.try_pickle(error)
     with contextlib.suppress(Exception):
         if pickled and str(pickling.unpack(pickled)) == str(error):

@@ -15,10 +15,10 @@ class Follower:
         self._callers_streams = callers_streams
         self._pipes = {number: os.dup(number) for number in callers_streams}
         self._direct: set[int] = set()
-        self._callers_path = {*callers_path}  # All that it has had.
+        self._callers_path = {*callers_path}  # Every entry that the caller's path has had.
         self._reloads: dict[str, int] = {}
         self._settings: object = ...  # None is a setting.
-        self._lock = threading.Lock()  # Each replica is told.
+        self._lock = threading.Lock()  # Each replica's thread is sent the same changes.
 
     def direct_output(self, numbers: tuple[int, ...]) -> None:
         for number in self._direct ^ {*numbers}:

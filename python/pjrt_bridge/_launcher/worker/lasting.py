@@ -66,7 +66,7 @@ class LastingWorker(FunctionWorker):
 
     @staticmethod
     def _next_call(channel: Channel) -> tuple[Any, list[int]]:
-        """`stacks` knows a replica that is idle by this name."""
+        """`stack_text` knows an idle replica by this function's name in its stack."""
         return channel.receive()
 
     def _answer(

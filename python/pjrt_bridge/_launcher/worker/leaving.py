@@ -88,8 +88,9 @@ def _interrupt() -> None:
 
 
 def leave_from_thread(code: int) -> None:
-    """Has the main thread leave, after `allow_interruption`. Only that thread can finalise Python,
-    so if it is stuck in native code, as in a collective that this thread has left, nothing is.
+    """Has the main thread leave, after `allow_interruption`. Only that thread can finalise Python.
+    If it is stuck in native code, as in a collective that this thread has left, the process exits
+    without being finalised.
     """
     if not _leaving.is_set():
         _interrupt()

@@ -51,7 +51,7 @@ def _sample(window: samples.Window, directory: Path) -> None:
             return
         time.sleep(0.001 + os.urandom(1)[0] / 64_000)  # Uneven, lest it keep time with the steps.
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        # A thread that runs Python gives up the GIL late, so a look counts for the time it took.
+        # Looks are rarer while the main thread holds the GIL, so each is weighted by its interval.
         seconds, last = time.time() - last, time.time()
         index = max(
             min(int((last - window.begins) / length * samples.SLICES), samples.SLICES - 1), 0

@@ -12,7 +12,7 @@ _NAMES = {1: "stdout", 2: "stderr"}
 
 
 def empty_input() -> None:
-    """As in a child of multiprocessing, descriptor 0 stays open, and a debugger can use it."""
+    """Empties `sys.stdin`, as multiprocessing does. Descriptor 0 stays open, for a debugger."""
     sys.stdin = open(os.open(os.devnull, os.O_RDONLY), encoding=sys.stdin.encoding, closefd=False)  # noqa: SIM115
 
 
@@ -51,7 +51,7 @@ class _ByReplica:
 
 
 def separate_replicas(count: int, hand_over: Callable[[int, list[int]], None]) -> None:
-    """Gives each replica after the first two pipes of its own, and hands over their other ends."""
+    """Gives every replica but the first its own two pipes, and hands over their reading ends."""
     streams = {name: [getattr(sys, name)] for name in _NAMES.values()}
     for index in range(1, count):
         ends = []

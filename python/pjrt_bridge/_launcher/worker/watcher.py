@@ -20,9 +20,11 @@ from pjrt_bridge._launcher.wire import listing
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 _SECONDS_OF_LONG_WAIT = 2.0
-# A rank that does not wait is at work, and reading the record would hold it up.
+# A rank with no collective under way is at work, and reading the record would hold it up. So that
+# is read only after this long.
 _SECONDS_OF_LONG_ABSENCE = 10.0
-# Enough for every rank to publish its wait, and for the caller to compare them.
+# When gloo aborts the process over a mismatch, the abort is put off for this long, so that every
+# rank can publish its wait and the caller can compare them.
 _SECONDS_BEFORE_ABORT = 4.0
 
 
@@ -30,7 +32,7 @@ class Watcher:
     def __init__(self, stall_timeout: float | None, on_wait: Callable[[], None]) -> None:
         self.call: Callable[[], int] = lambda: 1  # A lasting worker's present one, or 0 if none.
         self._last_call = 1
-        self.is_resting = False  # Whether it has stopped for that, and wants `start` again.
+        self.is_resting = False  # Whether it has stopped between calls, and wants `start` again.
         self._on_wait = on_wait
         half = (stall_timeout or float("inf")) / 2
         self._pause = max(min(_SECONDS_BETWEEN_LOOKS, half / 2), 0.02)
@@ -95,7 +97,7 @@ class Watcher:
             )
         finally:
             self._running.release()
-        if self._is_wanted:  # Since the last look.
+        if self._is_wanted:  # `start` was called after the last look, and found this thread alive.
             self.start()
 
     def _may_stop(self) -> bool:
@@ -106,7 +108,7 @@ class Watcher:
         return self.is_resting
 
     def _look(self, seconds: float) -> bool:
-        """Returns whether it waits."""
+        """Publishes the worker's progress. Returns whether the worker is in a long wait."""
         status, exchanges = collectives.status(), native._exchange_waits()
         things = [*status.items(), *(each[:3] for each in exchanges)]
         self._ages = {thing: self._ages.get(thing, -seconds) + seconds for thing in things}
@@ -138,7 +140,7 @@ class Watcher:
         self, exchanges: list[tuple[int, str, int, float, list[int] | None]]
     ) -> Iterator[listing.Wait]:
         for rank, name, number, _, absent in exchanges:
-            # It goes on across retries, since those are for the same round.
+            # Our own age, and not the exchange's: a retry of the same round must not reset it.
             age = self._ages.get((rank, name, number), 0) + self._pause
             if age >= self._long_wait:
                 frames = sys._current_frames().values()
@@ -153,7 +155,8 @@ class Watcher:
         oldest = {each.stream: each for each in reversed(record) if not each.is_finished}
         for stream, each in oldest.items():
             age = self._ages.get((stream, self._read_at[stream]), 0)
-            # One that goes on has only begun it, to wait later. With NCCL, waiting looks the same.
+            # A rank may begin a collective and work on, to wait for it later. With gloo its stack
+            # tells which it does. With NCCL both look the same, so it counts as waiting.
             is_blocked = each.backend != "gloo" or native._is_aborting() or self._is_blocked()
             if age >= self._long_wait and is_blocked:
                 group = "the default group" if each.group == "0" else f"group {each.group}"
