@@ -56,7 +56,7 @@ class Keeper:
         self._witness = Witness()
         self._workers: dict[int, int] = {}  # By pid, the local rank of each that is not yet reaped.
         self._stack_files: dict[int, int] = {}  # By local rank.
-        self._unreported: set[int] = {*job_signals.PASSED_ON}  # Not yet heard of from the caller.
+        self._unreported: set[int] = {*job_signals.PASSED_ON}  # Signals the caller has yet to send.
         self._successes = 0
         self._has_relayed_ctrl_c = False
         self._file_limits = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -65,7 +65,7 @@ class Keeper:
         title.set_title("keeper")
         processes.adopt_orphans()
         os.setpgid(0, 0)  # So that a worker that signals its group reaches no other launch.
-        # It holds a file for each worker. They get the limit back.
+        # The keeper holds a file for each worker, so it raises its limit. Workers get the old one.
         resource.setrlimit(resource.RLIMIT_NOFILE, (self._file_limits[1],) * 2)
         importlib.invalidate_caches()  # Files may have appeared since the template looked.
         try:
@@ -148,7 +148,9 @@ class Keeper:
                     self._signal(
                         [p for p, rank in self._workers.items() if rank in ranks], command.number
                     )
-            elif command == signal.SIGINT:  # Any other job gets it only if it ends the launch.
+            elif command == signal.SIGINT:
+                # The caller has had Ctrl-C. Plain workers get it at once, and any others only if
+                # the caller then stops the launch.
                 self._has_relayed_ctrl_c = isinstance(self._launch.job, PlainJob)
                 if self._has_relayed_ctrl_c and not self._has_seen(signal.SIGINT):
                     self._signal([*self._workers], signal.SIGINT)
@@ -170,11 +172,13 @@ class Keeper:
         return not isinstance(self._launch.job, ProgramJob) and self._witness.saw(number, within)
 
     def _has_had_ctrl_c(self) -> bool:
-        """A second KeyboardInterrupt would cut short what the first has begun."""
+        """Whether the workers have had it already. A second would cut their clean-up short."""
         return self._has_relayed_ctrl_c or self._has_seen(signal.SIGINT, _SECONDS_TO_UNWIND)
 
     def _groups(self, pids: list[int]) -> set[int]:
-        """As negative pids. Functions share the keeper's group, and so does any new worker."""
+        """The workers' process groups, as negative pids. A function's worker is in the keeper's. A
+        script or program that has yet to make its own is given by its pid alone.
+        """
         groups = {pid: os.getpgid(pid) for pid in pids}
         is_own = not isinstance(self._launch.job, FunctionJob)
         return {pid if is_own and group != pid else -group for pid, group in groups.items()}

@@ -11,10 +11,10 @@ _SECONDS_AFTER = 0.25
 
 
 class Witness:
-    """The keeper gets a signal for the whole job too.
+    """Notes the keeper's own signals. One that it got too was sent to the whole job.
 
-    Passing that on would run a worker's handler twice, and so begin a checkpoint inside
-    a checkpoint on some ranks.
+    The workers have that one already. Passing it on would run their handlers twice, and so begin a
+    checkpoint inside a checkpoint on some ranks.
     """
 
     def __init__(self) -> None:
@@ -31,7 +31,10 @@ class Witness:
         self._seen_at.pop(number, None)
 
     def saw(self, number: int, seconds_before: float) -> bool:
-        """Waits briefly, since a scheduler signals one process after another."""
+        """Whether the keeper has got the signal in the last `seconds_before`. Each counts once.
+
+        Waits briefly for it, since a scheduler signals one process after another.
+        """
         reported_at = time.monotonic()
         while self._seen_at.pop(number, -math.inf) < reported_at - seconds_before:
             if time.monotonic() > reported_at + _SECONDS_AFTER:
