@@ -103,7 +103,8 @@ struct AcceleratorProfile {
   std::vector<std::string> variables;  // Those that select devices. They are safe to publish.
   std::map<std::string, std::string> facts;
   Status conflict;  // An installation that is wrong even if the plugin computes.
-  // For each visible device, a name by which its owner can find it. Empty if its index is that.
+  // For each visible device, a label by which the user can find it in the vendor's tools. Empty if
+  // the device's index serves.
   std::vector<std::string> device_labels;
   // torch's device type and process-group backend. Empty if torch cannot compute on it.
   std::string torch_device;
@@ -133,8 +134,9 @@ struct DeviceMap {
   std::string advice = "";      // If a setting would make the addresses known, which.
 };
 
-// One kind of hardware. Only name() and Probe() must be overridden.
-// Methods may be called from any thread, are never called under a lock, and must not wake a driver.
+// One kind of hardware. Only name() and Probe() must be overridden. Methods may be called from
+// several threads at once, and must not wake a driver. While a client is being made some run under
+// the runtime's lock, so none may call a function of runtime.h.
 class PJRT_BRIDGE_API Accelerator {
  public:
   virtual ~Accelerator();
@@ -180,7 +182,8 @@ class PJRT_BRIDGE_API Accelerator {
 
   // Shell patterns for the files that an awake driver has open, such as "/dev/npu*".
   virtual std::vector<std::string> DriverNodes() const;
-  // Whether an open descriptor on `path` means that the driver is awake. By default, by those.
+  // Whether an open descriptor on `path` means that the driver is awake. By default, whether it
+  // matches DriverNodes().
   virtual bool IsDriverNode(const std::string& path) const;
   // The nodes behind `devices` that one process at a time may hold. By default, none.
   virtual std::vector<std::string> ExclusiveNodes(const Host& host,
@@ -200,7 +203,8 @@ class PJRT_BRIDGE_API AcceleratorRegistry {
   // The process's registry, which is never destroyed.
   static AcceleratorRegistry& Global();
 
-  // Replaces an earlier accelerator of the same name, unless that one is cpu, cuda or tpu.
+  // Replaces an earlier accelerator of the same name. Returns InvalidArgument for a malformed name,
+  // and for cpu, cuda, tpu, gpu and auto.
   Status Register(std::shared_ptr<const Accelerator> accelerator);
   // Ignores letter case and surrounding space. "gpu" is whichever of cuda, rocm and xpu the host
   // has. The result lives as long as the registry.
@@ -208,8 +212,9 @@ class PJRT_BRIDGE_API AcceleratorRegistry {
   StatusOr<const Accelerator*> Find(const std::string& name, const Host& host) const;
   // The built-in and registered ones. Others are looked for only when they are named.
   std::vector<std::string> Names() const;
-  // The first of tpu, cuda, rocm and xpu that has a usable device, else cpu. `passed_over` gets a
-  // sentence for each earlier one that is present but unusable.
+  // The first of tpu, cuda, rocm and xpu that has a usable device, else cpu. Skips one that is
+  // `only_by_name`, or that a registered accelerator or a listed plugin has replaced. `passed_over`
+  // gets a sentence for each earlier one that is present but unusable.
   StatusOr<const Accelerator*> Detect(const Host& host,
                                       std::vector<std::string>* passed_over = nullptr) const;
 
@@ -227,7 +232,8 @@ class PJRT_BRIDGE_API AcceleratorRegistry {
 
 PJRT_BRIDGE_API Status RegisterAccelerator(std::shared_ptr<const Accelerator> accelerator);
 
-// Probes every accelerator. Caches nothing, uses no network and wakes no driver.
+// Probes the built-in and registered accelerators. Caches nothing, uses no network and wakes no
+// driver.
 PJRT_BRIDGE_API std::map<std::string, Availability> Discover(
     const Host& host = Host::Current(),
     const AcceleratorRegistry& registry = AcceleratorRegistry::Global());

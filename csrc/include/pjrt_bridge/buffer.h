@@ -30,8 +30,8 @@ class PJRT_BRIDGE_API Buffer {
   PJRT_Buffer* raw() const;
 
   // Waits for the data, then copies it into `out`, row-major. Returns the error of the execution
-  // that was to produce it, InvalidArgument if `size` is too small, and FailedPrecondition in a
-  // forked child.
+  // that was to produce it, InvalidArgument if `size` is too small, Unimplemented if the element
+  // type is kOther, and FailedPrecondition in a forked child.
   Status CopyToHost(void* out, size_t size) const;
 
   // Waits for the data and copies nothing. Returns the error of the execution that was to produce
@@ -40,7 +40,8 @@ class PJRT_BRIDGE_API Buffer {
 
   // Waits for the data, and lends it, row-major, with no copy. The memory stays valid while the
   // pointer lives, even without this Buffer, and until then the buffer cannot be donated. Returns
-  // InvalidArgument if the device does not hold the data in host memory in that order.
+  // InvalidArgument if the device does not hold the data in host memory in that order, and
+  // otherwise fails as CopyToHost() does.
   StatusOr<std::shared_ptr<const void>> View() const;
 
  private:

@@ -17,7 +17,7 @@
 // FailedPrecondition one that made another call. After a timeout or Cancelled, make the call again
 // with the same value, or have every replica go on to a call of another kind. A call that could get
 // the values of another step is FailedPrecondition, and so is any call in a replica's child
-// process.
+// process. In a job of one replica, every call returns at once.
 namespace pjrt_bridge {
 
 // A longer value is InvalidArgument.

@@ -28,7 +28,8 @@ class PJRT_BRIDGE_API Executable {
   // Starts the program with one list of arguments per device, and returns one list of results per
   // device without waiting for them. Arguments stay valid, except those that are donated. Returns
   // InvalidArgument for a wrong count, type, shape or device, and FailedPrecondition for an
-  // argument that is used up, or is to be donated and has a view. Such a call uses nothing up.
+  // argument that is used up, or that is to be donated while a view or another thread uses it. Such
+  // a call uses nothing up.
   StatusOr<std::vector<std::vector<Buffer>>> Run(
       const std::vector<std::vector<const Buffer*>>& arguments) const;
 

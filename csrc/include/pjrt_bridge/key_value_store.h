@@ -9,8 +9,9 @@
 
 namespace pjrt_bridge {
 
-// Where the processes of one distributed client meet. Keys and values are binary.
-// The plugin calls it from its own threads, several at once, for as long as the client lives.
+// Where a job's processes meet, for a distributed client or for exchanges. Keys and values are
+// binary. It must be thread-safe: a plugin calls it from its own threads for as long as the client
+// lives, and each replica's exchanges call it from that replica's thread.
 class PJRT_BRIDGE_API KeyValueStore {
  public:
   virtual ~KeyValueStore();

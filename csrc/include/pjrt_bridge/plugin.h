@@ -12,7 +12,8 @@ namespace pjrt_bridge {
 class PJRT_BRIDGE_API Plugin {
  public:
   // Loads the file once per process; thread-safe. Returns NotFound if there is no such file, and
-  // FailedPrecondition if it is no usable plugin or this process is a forked child.
+  // FailedPrecondition if it is no usable plugin or this process was forked after a plugin was
+  // loaded.
   static StatusOr<const Plugin*> Load(const std::string& path);
 
   const std::string& path() const { return path_; }

@@ -24,7 +24,8 @@ struct CallSite {
 };
 
 struct InitOptions {
-  // As for Resolve(). In a worker, "auto" means the worker's share.
+  // As for Resolve(). In a worker, "auto" means the worker's share. If detected hardware has no
+  // plugin installed, the client uses the CPU, with a warning.
   std::string accelerator = "auto";
   std::string devices = "auto";
   std::string plugin;  // A file to load in place of the accelerator's usual plugin.
@@ -52,7 +53,7 @@ PJRT_BRIDGE_API StatusOr<std::shared_ptr<Client>> Initialize(const InitOptions& 
 PJRT_BRIDGE_API bool IsInitialized();
 
 // Releases the client and clears the replication devices. Objects that callers still hold stay
-// valid. Safe to repeat; does nothing in a forked child.
+// valid. Safe to repeat; does nothing in a child forked after a plugin was loaded.
 PJRT_BRIDGE_API void Shutdown();
 
 // This process's devices, and the calling replica's. Both initialise on first use.
