@@ -84,7 +84,8 @@ StatusOr<std::unique_ptr<Reader>> StartReading(
   int readers;
   do {
     while ((readers = buffer->readers) == internal::BufferState::kOffered) {
-      PJRT_BRIDGE_RETURN_IF_ERROR(internal::CheckNotForked());  // That run's thread is not here.
+      // A forked child lacks the thread of the run that offered it, and would spin for ever.
+      PJRT_BRIDGE_RETURN_IF_ERROR(internal::CheckNotForked());
       std::this_thread::yield();
     }
     if (readers == internal::BufferState::kUsedUp) return internal::UsedUpError("This buffer");
@@ -160,7 +161,8 @@ Status Buffer::CheckReadable() const {
 
 Status Buffer::BlockUntilReady() const {
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckReadable());
-  // It is held only while it is asked, so that the wait keeps nobody from donating it.
+  // Another thread may donate the buffer during the wait, so the reader lasts only until the plugin
+  // has given its event.
   PJRT_BRIDGE_ASSIGN_OR_RETURN(std::unique_ptr<Reader> reader, StartReading(state_));
   return AwaitData(*state_, std::move(reader));
 }

@@ -71,7 +71,8 @@ File OpenIn(DIR* directory, const std::string& name, int flags, const char* mode
   return file;
 }
 
-// An entry is this, and then its bytes. It also exposes an entry under another's name.
+// An entry's file holds this digest, and then its bytes. The digest covers the key, so a file that
+// was renamed fails the check just as a damaged one does.
 std::string Seal(const std::string& key, std::string_view bytes) {
   return Sha256(key + Sha256(bytes));
 }

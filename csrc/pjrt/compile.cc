@@ -134,7 +134,8 @@ StatusOr<Executable> Build(const std::shared_ptr<const ClientState>& client, std
   return Executable(std::move(state));
 }
 
-// The probe runs before the client's first program, so it waits behind none.
+// Probes a CPU plugin once for each client. That happens at the first compile, so the probe never
+// has to wait for a program of the user's to finish.
 CompilerFaults FaultsOf(const std::shared_ptr<const ClientState>& state) {
   if (state->platform != "cpu") return CompilerFaults{};
   std::lock_guard lock(state->faults_mutex);

@@ -41,12 +41,12 @@ Status CheckArguments(const std::vector<const Buffer*>& arguments, size_t expect
 }
 
 // One run's hold on its arguments. The CPU plugin can deadlock if one thread donates a buffer while
-// another passes it, so those that the run keeps count it as a reader.
+// another passes it, so the run counts as a reader of each argument that it does not donate.
 class Holds {
  public:
   explicit Holds(size_t count) { kept_.reserve(count); }
 
-  // Unless the run has started, the donated ones get back what the plugin did not take.
+  // If the run did not start, a donated buffer is usable again unless the plugin has deleted it.
   ~Holds() {
     for (BufferState* buffer : kept_) --buffer->readers;
     for (BufferState* buffer : donated_) {

@@ -11,7 +11,8 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-// XLA checks this itself, except on one device, where it drops the collective.
+// Refuses a collective that names a replica beyond the last. XLA does so itself, except on one
+// device, where it silently drops the collective.
 Status CheckReplicas(std::string_view program, int64_t replica_count) {
   int64_t highest = IsBytecode(program)
                         ? ReadBytecode(program).value_or(BytecodeFacts{}).highest_replica
@@ -63,7 +64,8 @@ StatusOr<std::string> PrepareProgram(std::string_view program, size_t replica_co
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckIsMlir(program));
   if (!IsBytecode(program)) PJRT_BRIDGE_RETURN_IF_ERROR(CheckTextStructure(program));
   PJRT_BRIDGE_RETURN_IF_ERROR(CheckReplicas(program, replica_count));
-  std::string prepared(program);  // Also because MLIR's parser reads one byte past the end.
+  // MLIR's parser reads one byte past the end, so even an unchanged program needs this copy.
+  std::string prepared(program);
   DropLayoutRequests(prepared);
   return prepared;
 }

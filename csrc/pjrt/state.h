@@ -46,7 +46,8 @@ struct ClientState {
 // Shared by a Buffer and its views.
 struct BufferState {
   static constexpr int kUsedUp = -1;
-  static constexpr int kOffered = -2;  // For the moment in which a run checks its other arguments.
+  // A run means to donate it, and is still checking its other arguments.
+  static constexpr int kOffered = -2;
 
   BufferState(PJRT_Buffer* raw, Device device) : raw(raw), device(std::move(device)) {}
   ~BufferState();
@@ -54,7 +55,8 @@ struct BufferState {
 
   PJRT_Buffer* const raw;
   const Device device;
-  std::atomic<int> readers{0};  // Its views, and the copies and runs under way, or those.
+  // The number of its views and of the copies and runs under way, or else kUsedUp or kOffered.
+  std::atomic<int> readers{0};
 };
 
 // `what` begins the sentence, as in "Argument 2".
