@@ -283,7 +283,7 @@ namespace {
 
 using internal::ExchangeCall;
 
-// They last as long as their store.
+// The relays of `store`, made on first use. A later call drops those of stores that are gone.
 std::shared_ptr<internal::Relays> RelaysOf(const std::shared_ptr<KeyValueStore>& store) {
   if (store == nullptr) return nullptr;
   static std::mutex mutex;

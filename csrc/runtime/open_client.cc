@@ -100,7 +100,8 @@ StatusOr<std::optional<CompileCache>> OpenCache(ClientPlan& plan) {
                                    ". Every program will be compiled anew."));
     return std::optional<CompileCache>();
   };
-  // Such processes may share out a compile, and would wait for ever for one that found an entry.
+  // The processes of a distributed client may share out a compile. If one found the program in its
+  // cache, the others would wait for it for ever.
   if (plan.store != nullptr) return do_without("a client with distributed=True keeps none");
   Status prepared = PrepareCacheDirectory(plan.cache_dir);
   if (prepared.code() == StatusCode::kResourceExhausted) return do_without("the disk is full");
