@@ -1,5 +1,6 @@
-// The core never holds the GIL, and a plugin calls a store from its own threads, so every call here
-// takes it. That is safe because no binding keeps the GIL while it waits for a lock or a plugin.
+// The core often runs without the GIL, and a plugin calls a store from its own threads, so every
+// call here takes it. That is safe because no binding keeps the GIL while it waits for the
+// runtime's lock or a plugin.
 #include <atomic>
 
 #include "base/text.h"

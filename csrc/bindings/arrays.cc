@@ -110,7 +110,8 @@ HostArray ReadArray(py::handle source) {
       "Pass an array in host memory of booleans, integers, floats or complex numbers.";
   py::object array = py::reinterpret_borrow<py::object>(source);
   try {
-    if (!py::hasattr(source, "__dlpack__")) {  // Such as a number, for which an exception is slow.
+    // A number or a list has no DLPack, and learning that from an exception would be slow.
+    if (!py::hasattr(source, "__dlpack__")) {
       array = py::module_::import("numpy").attr("asarray")(source);
     } else if (!py::isinstance<py::array>(source)) {
       py::module_ numpy = py::module_::import("numpy");
@@ -174,7 +175,7 @@ py::object ToNumpyView(const Buffer& buffer, py::handle dtype) {
 }
 
 py::object ToDlpackView(const Buffer& buffer, int major_version) {
-  // NumPy 2.1 brought DLPack 1.0, and with it this function.
+  // NumPy exports DLPack 1.0 from version 2.1, which we recognise by its new function unstack.
   if (major_version < 1 || !py::hasattr(py::module_::import("numpy"), "unstack")) {
     throw py::buffer_error(
         "Cannot export a read-only view: that needs a reader of DLPack 1.0, and NumPy 2.1. Upgrade "

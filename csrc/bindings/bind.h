@@ -42,7 +42,8 @@ T Unwrap(StatusOr<T> result) {
   return *std::move(result);
 }
 
-// Like pybind11's gil_scoped_release, which aborts a daemon thread that returns during exit.
+// Releases the GIL. If a daemon thread comes back while Python is exiting, pybind11's
+// gil_scoped_release aborts the process. This parks the thread instead.
 class GilReleased {
  public:
   GilReleased() : state_(PyEval_SaveThread()) {}
@@ -60,7 +61,7 @@ class GilReleased {
   PyThreadState* state_;
 };
 
-// For anything that calls a plugin or takes a lock of the core's.
+// For anything that calls a plugin or takes the runtime's lock.
 template <typename Work>
 auto WithoutGil(Work work) {
   GilReleased released;

@@ -25,7 +25,8 @@ Device DefaultDevice(const Client& client) {
   return client.devices().front();
 }
 
-// No program lacks a brace or an @, so a mistyped path can be told from one.
+// A str may be a program or a path. Every program has a brace or an @, so text that has neither and
+// looks like a path is taken for one, even if there is no such file.
 bool IsPath(const std::string& text) {
   constexpr size_t kLongestPath = 4096;
   if (text.size() > kLongestPath || text.find('\0') != text.npos) return false;

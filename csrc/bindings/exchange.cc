@@ -97,7 +97,8 @@ void Exchange(int kind, int source, std::optional<std::string_view> value, doubl
   StatusOr<internal::Values> all = internal::Exchange(internal::ExchangeCall::Kind(kind), source,
                                                       value.value_or(""), attempt.context());
   if (all.ok()) {
-    values.append(py::bytes());  // At once, since there may be no memory for a long value.
+    // Copying a long value may run out of memory, so first show the caller that the call counted.
+    values.append(py::bytes());
     for (size_t ordinal = 0; ordinal < all->size(); ++ordinal) {
       if (ordinal > 0) values.append(py::none());
       values[ordinal] = py::bytes(std::exchange((*all)[ordinal], {}));

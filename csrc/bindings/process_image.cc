@@ -68,7 +68,8 @@ void Fill(char* memory, size_t size, const std::string& text) {
   text.copy(memory, size - 1);
 }
 
-// Needs no privilege, but a kernel that was built with CONFIG_CHECKPOINT_RESTORE.
+// Points /proc at `area`. Needs no privilege, but a kernel that was built with
+// CONFIG_CHECKPOINT_RESTORE.
 bool Show(const Area& area) {
   std::string status = Read("/proc/self/stat");
   std::istringstream words(status.substr(status.rfind(')') + 1));
@@ -101,7 +102,7 @@ std::string AsArguments(std::vector<std::string> words) {
   return title.append(std::max(count - index, 0) + 1, '\0');
 }
 
-// Its last letters are cut, or spaces are added, so that it ends where the variables begin.
+// The title must end where the variables begin, so it is cut or padded with spaces.
 void SetTitle(const std::vector<std::string>& words) {
   Area& area = ShownArea();
   if (!area.start) return;
@@ -112,7 +113,8 @@ void SetTitle(const std::vector<std::string>& words) {
   program_invocation_short_name = area.start;
 }
 
-// Only before any library could hold a pointer to one.
+// Moves the variables to the heap, and blanks what /proc shows of them. Call it only before any
+// library could hold a pointer to one.
 void HideVariables() {
   Area& area = ShownArea();
   auto* kept = new std::string(Variables());

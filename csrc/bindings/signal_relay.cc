@@ -21,8 +21,8 @@ int launch_count = 0;
 struct sigaction previous[NSIG];
 bool is_installed[NSIG], was_replaced[NSIG];
 std::atomic<pid_t> owner{0};
-// Python's handler of SIGTERM when the first of the running launches was asked for. That one runs
-// after the workers have ended, and any other at once.
+// Python's handler of SIGTERM when the first of the running launches was asked for. If SIGTERM
+// comes, that handler runs after the workers have ended. One that was set since runs at once.
 PyObject* first_term_handler = nullptr;
 std::atomic<bool> has_new_term_handler{false};
 
@@ -73,7 +73,7 @@ void Install(int number, const struct sigaction& before) {
   is_installed[number] = false;
   // A program that handles or ignores Ctrl-Z does not mean to stop.
   if (number == SIGTSTP && before.sa_handler != SIG_DFL) return;
-  // Ctrl-C must still end the caller, or do nothing, as it did.
+  // If the program has no handler of SIGINT, Ctrl-C must still end it, or still be ignored.
   if (number == SIGINT && !IsChained(number)) return;
   struct sigaction action = {};
   action.sa_sigaction = Relay;

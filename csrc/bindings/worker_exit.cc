@@ -72,8 +72,8 @@ std::vector<Library> LibrariesLoadedSince(const Inherited& inherited) {
   return libraries;
 }
 
-// The loader would do this last of all, for every library at once. A library goes before those
-// that it needs.
+// The loader would run the destructors of inherited libraries too, so we run these ourselves. A
+// library goes before those that it needs.
 void RunDestructors(std::vector<Library> libraries) {
   while (!libraries.empty()) {
     auto next = std::find_if(libraries.begin(), libraries.end(), [&](const Library& library) {
