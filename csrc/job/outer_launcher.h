@@ -12,12 +12,14 @@ using VariableNames = std::vector<std::string>;
 
 // What a launcher's variables tell of the GPUs that it gave this host's tasks.
 struct GpuBinding {
-  std::optional<int> on_host;   // How many they have among them.
-  std::optional<int> position;  // One of this task's that the others, by the same rule, leave it.
-  bool repeats = false;         // Whether it was told to give two tasks the same one.
+  std::optional<int> on_host;  // How many they have among them.
+  // Which of its visible GPUs this task should take, so that tasks do not pick the same one.
+  std::optional<int> position;
+  bool repeats = false;  // Whether it was told to give two tasks the same one.
 };
 
-// Descriptors are constants with no state, so they can be used in any thread and after any fork.
+// The descriptor of one launcher. Descriptors are constants with no state, so they can be used in
+// any thread and after any fork.
 class OuterLauncher {
  public:
   // Placement::source.

@@ -14,8 +14,8 @@ struct LaunchPlan {
   int first_process_index = 0;
   int host_index = 0;
   int host_count = 1;
-  // A worker applies these three in order. On one host, MASTER_ADDR and MASTER_PORT are left to
-  // the launcher, which can pick a free port.
+  // A worker applies these three in order. If we start the workers and the job has one host,
+  // MASTER_ADDR and MASTER_PORT are left to the launcher, which can pick a free port.
   EnvironmentChanges import_environment;
   EnvironmentChanges shared_environment;
   std::vector<EnvironmentChanges> worker_environments;
@@ -30,7 +30,7 @@ StatusOr<LaunchPlan> PlanLaunch(const Request& request, const std::string& kind,
                                 std::optional<NumaMode> numa_binding, const Placement& outer,
                                 const Host& host, const AcceleratorRegistry& registry);
 
-// A join, even for a process that is alone or could fan out.
+// A plan in which the caller is itself the one worker, even if it is alone or could start others.
 PJRT_BRIDGE_API StatusOr<LaunchPlan> PlanInPlace(const Placement& outer, const Host& host,
                                                  const AcceleratorRegistry& registry);
 

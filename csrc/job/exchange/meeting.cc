@@ -119,7 +119,8 @@ Status Meeting::Reply(KeyValueStore& store, const Card& to, const std::string& t
   return OkStatus();
 }
 
-// Once this rank has posted its card, another slice's card in its place is a live process's.
+// If another slice's card has replaced the one that this rank posted, a live process there has the
+// same rank, and the meeting fails.
 Status Meeting::CheckForRival(KeyValueStore& store, const std::string& own_key) {
   if (card_.slice_name.empty()) return OkStatus();
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto rival, CardAt(store, own_key, card_.reply_to));
@@ -132,7 +133,8 @@ Status Meeting::CheckForRival(KeyValueStore& store, const std::string& own_key) 
   return OkStatus();
 }
 
-// The ranks of a host that counts differently may have no seat, or another's. They share one key.
+// A rank that disagrees with rank 0 about the job may have a number that is out of range, or is
+// another's. So all such ranks post their cards under one key, which rank 0 reads here.
 Status Meeting::HearObjection(KeyValueStore& store) {
   PJRT_BRIDGE_ASSIGN_OR_RETURN(auto objector, CardAt(store, kObjectionKey, card_.token));
   if (!objector) return OkStatus();
@@ -239,7 +241,8 @@ Status Meeting::Await(KeyValueStore& store, const std::string& what, const Patie
   for (Status gone;;) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(bool met, Step(store));
     if (met) return OkStatus();
-    PJRT_BRIDGE_RETURN_IF_ERROR(gone);  // Only now, since it may have gone after it replied.
+    // A rank may reply and then exit, so its departure counts only after one more step.
+    PJRT_BRIDGE_RETURN_IF_ERROR(gone);
     if (patience.expired()) break;
     PJRT_BRIDGE_RETURN_IF_ERROR(patience.Pause());
     if (check && patience.waited() > Patience::kLongestBlock) gone = check();

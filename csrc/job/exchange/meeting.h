@@ -70,7 +70,7 @@ class Meeting {
   Status failure_;
   Status unreachable_;  // Why the store last failed, if it may yet come up.
 
-  // Rank 0's.
+  // Only rank 0 uses these.
   bool posted_ = false;
   int first_unseen_ = 1;
   std::string disagreement_;

@@ -58,7 +58,8 @@ bool LockRank(const Placement& placement) {
 
 Status ClaimRank(const std::string& what, const Placement& placement, const Host& host,
                  int forked_from) {
-  // A daemon is no longer below the rank, but may know it by its fork or its process group.
+  // A child that has become a daemon no longer descends from the rank. So we also look at the
+  // process that it was forked from, and at its process group's leader.
   std::vector<Process> elders = Lineage();
   elders.insert(elders.end(), {{forked_from}, {LoaderPid()}, {getpgrp()}});
   for (const Process& elder : elders) {

@@ -23,7 +23,7 @@ class Relay {
   Pieces posted_;
   Pieces spent_;  // Of the last round, which others may still be reading.
 
-  // Position 0's.
+  // Only position 0 uses these.
   bool is_closing_ = false;  // Whether the store may say that the round is closing.
   uint64_t decided_ = 0;     // The last round that has a verdict.
   std::string verdict_;
@@ -67,7 +67,7 @@ class Relay::Visit final : public Transport {
   const Member& self_;
   const Patience& patience_;
   int first_unseen_ = 0;
-  // The verdict's, by position.
+  // The entries of the verdict, by position.
   std::vector<Ticket> tickets_;
   std::vector<std::string> tails_;
 };

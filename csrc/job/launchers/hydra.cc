@@ -39,7 +39,8 @@ constexpr class : public NumbersTasks {
     return host.Variable(marker()) && NumbersTasks::Started(host);
   }
 
-  // A job that submits itself again gives its tasks the very same variables, but has a proxy.
+  // If a task submits its own job again, the new job's tasks get the very variables that came with
+  // the submission. Only the proxy above them shows that they are tasks of the new job.
   bool PredatesJob(const Host& host, const Host& scheduled) const override {
     return SameIn(host, scheduled, run_variables()) && FindProxy().pid == 0;
   }

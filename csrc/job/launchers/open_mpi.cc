@@ -14,7 +14,8 @@ std::optional<int> DaemonNumber(const Host& host) {
   return number >= 0 ? number : std::nullopt;
 }
 
-// Only this count tells an uneven job from one with a task on each host.
+// A task that is alone on its host may be in an uneven job, or in one with a task on each host.
+// Only the number of hosts tells which.
 int HostCount(const Host& host, const Placement& job) {
   if (job.local_process_count == job.process_count) return 1;
   int stated = ParseInteger(host.Variable("OMPI_MCA_orte_num_nodes").value_or("")).value_or(0);

@@ -66,7 +66,8 @@ GpuBinding SlurmGpuBinding(const Host& host, const Placement& step, int visible)
   }
 
   GpuBinding found;
-  // It is the whole step's, so a task that sees more has had its mask changed.
+  // This counts all the step's GPUs on the host. A task that sees more has had its mask changed,
+  // and then the count is not used.
   int on_host = ParseInteger(FirstValue(host, {"SLURM_GPUS_ON_NODE"})).value_or(0);
   if (on_host >= visible && on_host <= kMaxProcesses) found.on_host = on_host;
   if (auto list = After(binding, "_gpu:")) {  // map_gpu or mask_gpu.

@@ -11,7 +11,7 @@ class NumbersTasks : public OuterLauncher {
   bool Started(const Host& host) const override;
   // Refuses, and says what to export, if the variables do not suffice.
   StatusOr<Placement> Place(const Host& host) const override;
-  // Also where its own variables do not suffice.
+  // Yields in the default case, and also where its own variables do not suffice.
   bool YieldsTo(const Host& host, const StatusOr<Placement>& own,
                 const Placement& inner) const override;
   VariableNames run_variables() const override;

@@ -69,7 +69,8 @@ constexpr class : public TorchStyle {
   }
 } own;
 
-// Its run id is no name for the job: with a static rendezvous, hosts may give different ones.
+// torchrun's run id is no name for the job: with a static rendezvous, hosts may give different
+// ones.
 constexpr class : public TorchStyle {
   const char* source() const override { return "torchrun"; }
   const char* marker() const override { return "TORCHELASTIC_RUN_ID"; }
@@ -85,7 +86,8 @@ constexpr class : public TorchStyle {
   }
 } torchrun;
 
-// It masks each host's GPUs down to one for each task, so a lone task has nothing to fan out to.
+// DeepSpeed masks each host's GPUs down to one for each task, so a lone task has nothing to fan out
+// to.
 constexpr class : public TorchStyle {
   const char* source() const override { return "deepspeed"; }
   const char* marker() const override { return "CROSS_SIZE"; }
@@ -105,7 +107,8 @@ constexpr class : public TorchStyle {
   }
   bool allows_fan_out() const override { return false; }
   bool GuessesHosts(const Host& host) const override { return !host.Variable("LOCAL_WORLD_SIZE"); }
-  // They count if the user passed them to the job, but not if they are another launcher's.
+  // RANK and WORLD_SIZE may have come with a job's submission. They count if the user set them, but
+  // not if torchrun or our launcher did.
   bool PredatesJob(const Host& host, const Host& scheduled) const override {
     return SameIn(host, scheduled, {"RANK", "WORLD_SIZE"}) &&
            (kOwnLauncher.PredatesJob(host, scheduled) || kTorchrun.PredatesJob(host, scheduled));
