@@ -32,7 +32,7 @@ EXPORT char* getenv(const char* name) noexcept {
   return nullptr;
 }
 
-// The loader ignores LD_PRELOAD wherever the two would differ.
+// This differs from getenv() only in a privileged program, where the loader ignores LD_PRELOAD.
 EXPORT char* secure_getenv(const char* name) noexcept { return getenv(name); }
 
 // Empties the log, and starts it.
