@@ -88,7 +88,8 @@ bool Host::Exists(const std::string& path) const { return access(Locate(path).c_
 bool Host::MayOpen(const std::string& path) const {
   std::string file = Locate(path);
   struct stat status;
-  // Root passes access() whatever the mode, yet must be able to describe a forbidden node.
+  // Root passes access() whatever the mode. So that root too can describe a host with a forbidden
+  // node, one that nobody may read or write counts as forbidden there.
   if (described() && stat(file.c_str(), &status) == 0 && (status.st_mode & 0666) == 0) return false;
   return access(file.c_str(), R_OK | W_OK) == 0;
 }

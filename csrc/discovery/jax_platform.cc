@@ -19,7 +19,7 @@ void KeepJaxOn(const Accelerator& accelerator, const Host& host, EnvironmentChan
   if (environment.count(kPlatforms) || host.Variable(kPlatforms)) return;
   std::string platform = accelerator.Profile(host).jax_platform;
   if (platform.empty()) return;
-  environment[kPlatforms] = platform + ",cpu";  // Its callbacks need the CPU's.
+  environment[kPlatforms] = platform + ",cpu";  // JAX's callbacks need the CPU.
   if (platform == "cuda" && !JaxSeesNvidia()) environment["JAX_PLATFORM_NAME"] = platform;
 }
 

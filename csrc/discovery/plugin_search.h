@@ -16,7 +16,8 @@ std::optional<std::string> FindUnderRoots(const Host& host, const std::string& p
 // Whether pip has installed the package under one of them.
 bool IsInstalled(const Host& host, const std::string& package);
 
-// The version of `runtime`, "cuda" or "hip", that the installed torch is built for; empty if none.
+// The version of `runtime`, such as "cuda" or "hip", that the installed torch is built for; empty
+// if none.
 std::string TorchBuiltFor(const Host& host, const std::string& runtime);
 
 // The plugin's file, found without loading it. NotFound says where it looked and what to install.

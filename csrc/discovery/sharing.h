@@ -6,8 +6,8 @@
 // argument, so it may be "auto". Lists go by device index, and are empty for virtual devices.
 namespace pjrt_bridge::internal {
 
-// Names of under 60 bytes, each the same for the same hardware in every process of the host.
-// Those of a described host are its own.
+// Names of under 60 bytes, each the same for the same hardware in every process of the host. A
+// described host's names differ from the real host's, and from any other described host's.
 PJRT_BRIDGE_API StatusOr<std::vector<std::string>> DeviceIdentities(const std::string& accelerator,
                                                                     const Host& host);
 

@@ -13,7 +13,7 @@ inline constexpr char kDetectedDevice[] = "PJRT_BRIDGE_DETECTED";
 inline constexpr char kOuterPrefix[] = "PJRT_BRIDGE_OUTER_";
 // Patterns, one to a line, for the driver nodes of accelerators that the template does not have.
 inline constexpr char kDriverNodes[] = "PJRT_BRIDGE_DRIVER_NODES";
-// The name that the outer launcher gives the job, if any.
+// Across hosts: the name that the outer launcher gives the job, if any.
 inline constexpr char kJobName[] = "PJRT_BRIDGE_JOB";
 // Across hosts: which of its caller's launches this is. See Card in job/exchange/meeting.h.
 inline constexpr char kLaunchIdentity[] = "PJRT_BRIDGE_LAUNCH_ID";

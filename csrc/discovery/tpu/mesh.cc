@@ -156,12 +156,13 @@ StatusOr<WorkerLayout> LayOutSlice(const TpuInventory& tpus, const Selection& se
     process_bounds += StrCat(",", host.units_per_chip);
     chip_bounds += ",1";
   }
-  // libtpu knows each of the bounds by two names, and an inherited one would be stale.
+  // Each of the bounds is set under both of its TPU_ names, since an inherited one would be stale.
   layout.shared_environment = {
       {"TPU_PROCESS_BOUNDS", process_bounds},        {"TPU_HOST_BOUNDS", process_bounds},
       {"TPU_CHIPS_PER_PROCESS_BOUNDS", chip_bounds}, {"TPU_CHIPS_PER_HOST_BOUNDS", chip_bounds},
       {"TPU_PROCESS_ADDRESSES", Join(addresses)},    {"ALLOW_MULTIPLE_LIBTPU_LOAD", "1"}};
-  // Without these TorchTPU fails, as it should: it would use one device of a process's several.
+  // If a process has several devices, TorchTPU would use only one. So its variables are then
+  // removed, which makes it fail.
   layout.shared_environment.merge(selection.devices_per_process == 1
                                       ? TorchTpuMesh(process_bounds, Join(addresses))
                                       : TorchTpuMesh(std::nullopt, std::nullopt));

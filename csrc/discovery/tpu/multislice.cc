@@ -83,11 +83,12 @@ StatusOr<int> SliceCount(const Host& host) {
   return NumberIn(host, kSliceCount, 1, kMostSlices);
 }
 
-// Otherwise libtpu would wait for the coordinator, which cloud metadata may name.
+// For a job that runs without the other slices. Unless it is told so, libtpu waits for the
+// coordinator, which cloud metadata may name.
 EnvironmentChanges WithoutOtherSlices(const Host& host) {
   EnvironmentChanges changes = {{kSkipMegascale, "true"}};
   if (!host.Variable(kSliceCount)) return changes;
-  // For JAX's count. Were they removed, it would take them from cloud metadata.
+  // JAX counts slices by these. Were they removed, it would take them from cloud metadata.
   changes.insert({{kSliceCount, "1"}, {kSliceIndex, "0"}, {kCoordinator, std::nullopt}});
   return changes;
 }
@@ -132,7 +133,8 @@ Status ConnectSlices(const Host& given, const TpuGeneration& generation, const T
       StrCat(layout.slice_count, "*", generation.name, ":", Join(chips.axes, "x"), " ", slice.name);
   // To an address without a port, libtpu would add each process's own.
   shared[kCoordinator] = StrCat(coordinator.host, ":", coordinator.port);
-  // TorchTPU sets this once it has a client. As part of the plan, it is undone when a join ends.
+  // TorchTPU sets this once it has a client. A join restores the plan's variables when it ends, so
+  // naming this one here undoes that.
   shared[kSkipMegascale] = std::nullopt;
   int port = coordinator.port;
   for (WorkerLayout::Worker& worker : layout.workers) {

@@ -33,7 +33,8 @@ std::optional<EnvironmentChanges> MaskInKnownMesh(const Host& host, const TpuInv
   return std::nullopt;
 }
 
-// The one device that a launcher left to a task, and the mesh if it set that too.
+// If a launcher left a task one device, the variables that name it to TorchTPU, with the mesh if
+// the launcher set that too.
 EnvironmentChanges ShareInTorchTpusWords(const Host& host) {
   std::vector<TpuUnit> visible = FindTpus(host).visible;
   if (visible.size() != 1) return {};
@@ -126,7 +127,6 @@ class Tpu : public Accelerator {
     return layout;
   }
 
-  // libtpu takes its chips from the environment alone.
   TaskTraits UnderTasks(const Host& host) const override {
     TaskTraits traits;
     traits.own_environment = ShareInTorchTpusWords(host);
@@ -138,6 +138,7 @@ class Tpu : public Accelerator {
     return traits;
   }
 
+  // libtpu takes its chips from the environment alone.
   StatusOr<ClientSetup> SetUpClient(const Host& host, const ClientRequest& request) const override {
     TpuInventory tpus = FindTpus(host);
     Selection own{name(), request.devices, 1, int(request.devices.size())};
