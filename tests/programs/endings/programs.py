@@ -126,6 +126,11 @@ def a_status_of_its_own():
     sys.exit(7)
 
 
+def an_empty_message_for_a_status():
+    kept.append(archive("out.zip"))
+    sys.exit("")
+
+
 def a_helper_that_cleans_up():
     kept.append(subprocess.Popen(["sh", "-c", "cat; sleep 0.01; touch cleaned"], stdin=-1))
 

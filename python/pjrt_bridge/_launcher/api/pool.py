@@ -89,6 +89,8 @@ class DevicePool(concurrent.futures.Executor):
 
     @without_our_frames
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, KeyboardInterrupt) or (isinstance(error, SystemExit) and error.code):
+        if isinstance(error, KeyboardInterrupt) or (
+            isinstance(error, SystemExit) and error.code not in (None, 0)
+        ):
             self._queue.stop(error)
         self._queue.close()

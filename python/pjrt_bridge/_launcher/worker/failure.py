@@ -20,7 +20,7 @@ class CallEnded(BaseException):
 
 
 def exit_code(error: BaseException) -> int:
-    if isinstance(error, SystemExit) and isinstance(error.code or 0, int):
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
         return int(error.code or 0) & 0xFF
     return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
 
@@ -37,7 +37,7 @@ def show(error: BaseException) -> None:
         if not isinstance(error, SystemExit):
             frames = _users_frames(error)
             sys.excepthook(type(error), error.with_traceback(frames), frames)
-        elif not isinstance(error.code or 0, int):
+        elif not isinstance(error.code, int | None):
             print(error.code, file=sys.stderr)
 
 

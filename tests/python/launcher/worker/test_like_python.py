@@ -27,6 +27,7 @@ NAMES = [
     "forks_that_exit_raise_and_return",
     "a_last_flush_that_fails",
     "a_status_of_its_own",
+    "an_empty_message_for_a_status",
     "a_helper_that_cleans_up",
 ]
 
