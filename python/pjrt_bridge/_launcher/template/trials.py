@@ -1,15 +1,17 @@
 """Finding out what an import does, in forks of the template that are then thrown away."""
 
 import contextlib
+import functools
 import os
 import shutil
 import signal
 import tempfile
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from pjrt_bridge._launcher.system import processes
+from pjrt_bridge._launcher.system import directory, processes
 from pjrt_bridge._launcher.wire.channel import Channel
 
 _SECONDS = 60  # An import may wait for peers that never come.
@@ -24,11 +26,12 @@ def run(trials: list[Callable[[Report], None]], is_unwanted: Callable[[], bool])
     started = []
     for trial in trials:
         ours, theirs = Channel.pair()
-        pid = processes.fork(lambda: _run_one(trial, theirs.send, template))  # noqa: B023
+        (scratch := directory.choose()).mkdir(mode=0o700)  # Here, since the trial may be killed.
+        pid = processes.fork(functools.partial(_run_one, trial, theirs.send, template, scratch))
         theirs.close()
-        started.append((pid, ours))
+        started.append((pid, ours, scratch))
     outcomes: list[list[Any]] = []
-    for pid, channel in started:
+    for pid, channel, scratch in started:
         reports: list[Any] = []
         outcomes.append(reports)
         with contextlib.closing(channel):
@@ -39,17 +42,17 @@ def run(trials: list[Callable[[Report], None]], is_unwanted: Callable[[], bool])
                     reports.append(message[0])  # type: ignore[index]
         processes.send_signal([-pid, pid], signal.SIGKILL)
         os.waitpid(pid, 0)
+        shutil.rmtree(scratch, ignore_errors=True)
     return outcomes
 
 
-def _run_one(trial: Callable[[Report], None], send: Report, template: int) -> None:
+def _run_one(trial: Callable[[Report], None], send: Report, template: int, scratch: Path) -> None:
     processes.die_with_parent(template)
     os.setpgid(0, 0)
     processes.adopt_orphans()
-    scratch = tempfile.tempdir = tempfile.mkdtemp(prefix="pjrt-")
+    tempfile.tempdir = str(scratch)
     try:
         trial(lambda fact: send([fact]))
     finally:
         processes.end_descendants()
-        shutil.rmtree(scratch, ignore_errors=True)
     send([None])
