@@ -21,6 +21,8 @@ def screen(
 ) -> tuple[list[str], set[str]]:
     """Returns the names before the first unsafe one, and that one with the modules it brought."""
     first, second = trials.run([functools.partial(_try, names, known)] * 2, is_unwanted)
+    if is_unwanted():  # The trials were cut short, which says nothing of the modules.
+        return [], set()
     for index, name in enumerate(names):
         ours, theirs = ([*reports[index:], None][0] for reports in (first, second))
         if not ours or ours != theirs or ours[1] is None:
