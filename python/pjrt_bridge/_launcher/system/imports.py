@@ -1,10 +1,12 @@
 """Telling installed libraries from the user's own code, and seeing imports as they happen."""
 
+import contextlib
 import functools
 import importlib.machinery
 import os
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from types import FrameType
 
 OURS = "pjrt_bridge"
@@ -102,3 +104,10 @@ def callers() -> Iterator[tuple[str, FrameType]]:
         if not is_standard(module) and not module.startswith((f"{OURS}._", "cloudpickle.")):
             yield module, frame
         frame = frame.f_back
+
+
+def source_of(file: Path) -> bytes:
+    """Empty if it cannot be read, as with a dangling link. Python could not run it either."""
+    with contextlib.suppress(OSError):
+        return file.read_bytes()
+    return b""

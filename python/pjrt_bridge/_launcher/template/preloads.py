@@ -96,7 +96,9 @@ class Preloads:
         files = (
             top.parent.glob("*.py") if top.name == "__init__.py" else [top] * (top.suffix == ".py")
         )
-        found = (each for file in files for each in re.findall(_SETS_A_VARIABLE, file.read_bytes()))
+        found = (
+            each for file in files for each in re.findall(_SETS_A_VARIABLE, imports.source_of(file))
+        )
         return {b"".join(names).decode() for names in found}
 
     def load(self, needs: Needs, announce: Callable[[str], None]) -> None:

@@ -28,7 +28,7 @@ def unknown_hook() -> str | None:
     for file in (Path(each, name) for each in directories for name in imports.entries(each)):
         if file.suffix == ".pth" and not _FOR_FINDING.fullmatch(file.stem):
             is_on = any(name.startswith(_SWITCHED.get(file.stem, "")) for name in os.environ)
-            if is_on and re.search(rb"(?m)^import[ \t]", file.read_bytes()):
+            if is_on and re.search(rb"(?m)^import[ \t]", imports.source_of(file)):
                 return str(file)
     for name in ("sitecustomize", "usercustomize"):
         hook = getattr(sys.modules.get(name), "__file__", None)

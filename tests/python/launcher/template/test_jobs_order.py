@@ -3,7 +3,7 @@
 import pytest
 
 import pjrt_bridge as pb
-from support.running import write
+from support.running import answer, write
 
 # Stands for a library on our list that can tell nearly everything.
 SENSITIVE = """
@@ -208,3 +208,14 @@ def test_a_held_import_that_raises_is_the_jobs_to_catch(site, outcome):
     site.install("idle"), site.install("joblib")
     code = "print(1)\ntry: import peft\nexcept Warning: print(2)\nimport idle, joblib"
     assert outcome(code, env={"PYTHONWARNINGS": "error::DeprecationWarning:peft"})[0] == [1, 2]
+
+
+def test_a_dangling_link_among_start_up_hooks_is_passed_over_as_python_does(tmp_path):
+    (tmp_path / "gone.pth").symlink_to("nowhere")
+    code = """
+        import site
+        from pjrt_bridge._launcher.template import start_up
+        site.getsitepackages = lambda: sys.argv[1:]
+        print(start_up.unknown_hook())
+    """
+    assert answer(code, tmp_path) is None
