@@ -2,6 +2,7 @@
 
 import io
 import os
+import select
 import sys
 from collections.abc import Callable
 from typing import Any, TextIO
@@ -22,7 +23,11 @@ class _Whole(io.FileIO):
     def write(self, data: Any, /) -> int:
         rest = whole = memoryview(data).cast("B")
         while rest:
-            rest = rest[super().write(rest) or 0 :]
+            if (count := super().write(rest)) is None:  # It is non-blocking, and full.
+                poller = select.poll()
+                poller.register(self, select.POLLOUT)
+                poller.poll()
+            rest = rest[count:]
         return len(whole)
 
 
