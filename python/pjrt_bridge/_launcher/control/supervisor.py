@@ -189,6 +189,11 @@ class Supervisor:
                     self.policy.sigterm_passed_on()
             case messages.PassedOn():
                 self.policy.checkpoint_signal_passed_on(time.monotonic())
+            case messages.LeftRunning(programs):
+                say(
+                    f"ended what the workers left running: {', '.join(programs)}. If its work "
+                    "matters, have the worker wait for it."
+                )
             case messages.Broken(reason):
                 self.breakage = reason
             case None:

@@ -22,6 +22,7 @@ from pjrt_bridge._launcher.wire.messages import (
     FunctionJob,
     LaunchDescriptors,
     LaunchOrder,
+    LeftRunning,
     PassedOn,
     PlainJob,
     ProgramJob,
@@ -85,7 +86,9 @@ class Keeper:
             self._control.send(Broken(str(error)))
         finally:
             processes.send_signal(self._workers, signal.SIGKILL)
-            processes.end_descendants(patience=_SECONDS_FOR_ORPHANS[self._all_went_well()])
+            ended = processes.end_descendants(patience=_SECONDS_FOR_ORPHANS[self._all_went_well()])
+            if ended and self._all_went_well():
+                self._control.send(LeftRunning(sorted(ended)))
             shutil.rmtree(self._launch.directory, ignore_errors=True)
 
     def _all_went_well(self) -> bool:

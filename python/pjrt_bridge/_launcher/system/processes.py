@@ -129,25 +129,28 @@ def _is_helper(pid: int) -> bool:
     return proc.program_name(pid) in _frameworks.HELPERS
 
 
-def end_descendants(spared: Collection[int] = (), patience: float = 0) -> None:
+def end_descendants(spared: Collection[int] = (), patience: float = 0) -> set[str]:
     """Ends and reaps all but the `spared` children's families. Needs `adopt_orphans()`.
 
     They have `patience` seconds to end by themselves, then get SIGTERM, then SIGKILL. A library's
-    helper has longer, since its work begins only when the others are gone.
+    helper has longer, since its work begins only when the others are gone. Returns the names of
+    the programs that did not end by themselves.
     """
     started, pause = time.monotonic(), 0.001
-    warned: set[int] = set()
+    warned: dict[int, str] = {}
     while _has_children() and (pids := proc.descendants(spared)):
         waited = time.monotonic() - started - patience
         due = [pid for pid in pids if waited >= _SECONDS_FOR_HELPERS * _is_helper(pid)]
-        send_signal(set(due) - warned, signal.SIGTERM)
-        warned.update(due)
+        names = {pid: proc.program_name(pid) for pid in due if pid not in warned}
+        send_signal(names, signal.SIGTERM)  # Parents first, or a shell would run its next command.
+        warned |= names
         if waited >= _SECONDS_TO_TIDY and not send_signal(due, signal.SIGKILL) and due == pids:
-            return  # Only another user's processes are left, such as those under sudo.
+            break  # Only another user's processes are left, such as those under sudo.
         time.sleep(pause := min(pause * 2, 0.02))
         for pid in pids:
             with contextlib.suppress(ChildProcessError):
                 os.waitpid(pid, os.WNOHANG)
+    return {*filter(None, warned.values())}
 
 
 class Lifeline:

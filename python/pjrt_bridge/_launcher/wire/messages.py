@@ -216,6 +216,13 @@ class Broken:
     reason: str
 
 
+@dataclass(eq=False, repr=False)
+class LeftRunning:
+    """Every worker succeeded, but the keeper then had to end these programs."""
+
+    programs: list[str]
+
+
 # From a worker to the caller.
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 import time
@@ -57,7 +58,21 @@ def test_nothing_is_left_when_spawn_ends(family, tmp_path, ending, printed):
     ] == []
     assert list((tmp_path / "temp").iterdir()) == []
     (tmp_path / "leave").touch()
-    assert (caller.communicate(timeout=DEADLINE), caller.returncode) == (("", ""), 0)
+    output, errors = caller.communicate(timeout=DEADLINE)
+    assert (output, caller.returncode) == ("", 0)
+    assert ["left running" in line for line in errors.splitlines()] == [True] * (
+        printed == "returned"
+    )
+
+
+def test_a_shell_that_is_left_running_is_named_and_runs_no_further_command(spawn, tmp_path, caplog):
+    def work(rank):
+        for _ in range(8):
+            subprocess.Popen(["sh", "-c", 'sleep 100; : > "$0"', tmp_path / "next"])
+
+    spawn(work)
+    assert not (tmp_path / "next").exists()
+    assert re.search("left running: .*sleep", caplog.text)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL, signal.SIGHUP])
