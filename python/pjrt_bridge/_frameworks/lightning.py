@@ -5,6 +5,7 @@ import logging
 import os
 from typing import Any
 
+from pjrt_bridge import native
 from pjrt_bridge._frameworks import training_alone
 from pjrt_bridge._frameworks.framework import Framework, required
 
@@ -30,17 +31,22 @@ def _defer_to_root(package: Any) -> None:
 
 
 def _is_alone(trainer: Any) -> bool:
-    strategy = trainer.strategy
-    devices = getattr(strategy, "parallel_devices", None) or [None]
-    return len(devices) == 1 and getattr(strategy, "world_size", 1) == 1
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    if environment is None:  # A single device, which is the default on the CPU.
+        return True
+    if environment.creates_processes_externally:
+        return bool(environment.world_size() == 1)
+    # It will start workers of its own, which is right only for a host's one task.
+    return native.local_process_count() > 1
 
 
 def _warn_if_training_alone(class_name: str, module: Any) -> None:
-    """On the CPU, Lightning's default is one device, however the process was started."""
+    ours = "lightning" if module.__name__.startswith("lightning.") else "pytorch_lightning"
     training_alone.check_when_made(
         required(module, class_name),
         _is_alone,
-        "pass devices={place.local_process_count} and num_nodes={place.host_count}.",
+        "pass devices={place.local_process_count}, num_nodes={place.host_count} and "
+        f"plugins=[LaunchEnvironment()], from pjrt_bridge.integrations.{ours}.",
     )
 
 

@@ -138,6 +138,7 @@ def _list_own_gpu(strategy: Any) -> None:
 
 def _check_strategy(strategy: Any, environment: object) -> None:
     """A single-device strategy never asks its environment, so each worker would train alone."""
+    pb.placement()  # Raises if a launcher that we cannot read has started this process.
     is_ours = isinstance(strategy, Spawning) or isinstance(environment, Environment)
     if is_ours and _sees_too_few_gpus(strategy):
         _list_own_gpu(strategy)

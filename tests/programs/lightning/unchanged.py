@@ -1,4 +1,4 @@
-"""Knows nothing of us. Prints who warned of separate models, and whether the advice gives one."""
+"""Prints, for each way to make a trainer, whether it is warned of separate models."""
 
 import sys
 import warnings
@@ -9,16 +9,28 @@ from support import training
 from support.lightning_model import QUIET, Model, loader
 
 
-def work(rank=None):
+def is_warned(make, **options):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        Trainer(**QUIET)
-        Fabric(accelerator="cpu")
-        trainer = Trainer(devices=2, num_nodes=1, **QUIET)
-    trainer.fit(model := Model(), loader())
+        make(**options)
+    return any(
+        "devices=2, num_nodes=1" in str(w.message) and w.filename == __file__ for w in caught
+    )
+
+
+def work(rank=None):
+    if "integrated" in sys.argv:  # Under another launcher, nothing else of ours is loaded.
+        __import__("pjrt_bridge.integrations.lightning")
+    warned = [is_warned(Trainer, **QUIET), is_warned(Fabric, accelerator="cpu")]
+    warned.append(is_warned(Trainer, devices=2, **QUIET))
+
+    from pjrt_bridge.integrations.lightning import LaunchEnvironment
+
+    advised = Trainer(devices=2, num_nodes=1, plugins=[LaunchEnvironment()], **QUIET)
+    advised.fit(model := Model(), loader())
+    assert advised.world_size == 2
     training.check([training.weights_of(model)], 1)
-    warned = [each for each in caught if "a model of its own" in str(each.message)]
-    print([(each.filename == __file__, "devices=2" in str(each.message)) for each in warned])
+    print(f"{[*warned, is_warned(Trainer, devices=1, **QUIET)]}\n", end="")
 
 
 if __name__ == "__main__" and "spawn" in sys.argv:

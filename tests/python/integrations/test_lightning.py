@@ -97,15 +97,29 @@ def test_workers_that_already_run(tmp_path):
     assert answer_of("lightning/in_workers.py", cwd=tmp_path) is True
 
 
-@pytest.mark.parametrize(
-    "launcher", [[COMMAND, "run", "-n", 2], [sys.executable]], ids=["run", "spawn"]
-)
-def test_an_unchanged_script_is_warned_of_separate_models_and_the_advice_gives_one(
-    launcher, tmp_path
+@pytest.mark.parametrize("launcher", ["run", "spawn in Slurm", "mpirun"])
+def test_a_script_is_warned_of_separate_models_until_it_has_joined(
+    launcher, tmp_path, monkeypatch, free_port
 ):
-    words = ["spawn"] * (len(launcher) == 1)
-    done = run(*launcher, PROGRAMS / "lightning/unchanged.py", *words, cwd=tmp_path)
-    assert done.stdout.splitlines()[-2:] == ["[(True, True), (True, True)]"] * 2
+    script = [PROGRAMS / "lightning/unchanged.py"]
+    spawning, joining = ([sys.executable, *script, word] for word in ("spawn", "integrated"))
+    mpi = {
+        "OMPI_COMM_WORLD_SIZE": "2",
+        "OMPI_COMM_WORLD_LOCAL_SIZE": "2",
+        "MASTER_PORT": str(free_port),
+    }
+    tasks = {
+        "run": [([COMMAND, "run", "-n", 2, *script], None)],
+        "spawn in Slurm": [(spawning, srun(0, [1], "127.0.0.1"))],
+        "mpirun": [
+            (joining, mpi | {"OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_LOCAL_RANK": rank})
+            for rank in "01"
+        ],
+    }
+    monkeypatch.chdir(tmp_path)
+    printed = "".join(together(tasks[launcher]))
+    # Only under torchrun's variables is devices=2 enough.
+    assert printed.count(f"[True, True, {launcher != 'run'}, False]") == 2
 
 
 def test_pytorch_lightning_has_the_same_without_the_lightning_package(tmp_path):
