@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from pjrt_bridge._frameworks import (
     hugging_face,
+    hydra,
     import_hook,
     jax,
     lightning,
@@ -27,6 +28,7 @@ ALL = (
     torch_xla.FRAMEWORK,
     *lightning.FRAMEWORKS,
     *hugging_face.FRAMEWORKS,
+    hydra.FRAMEWORK,
     *jax.FRAMEWORKS,
     *testing.FRAMEWORKS,
 )
@@ -43,6 +45,7 @@ SCANS = {module: prefix for each in ALL for module, prefix in each.scans.items()
 _PACKAGES = {framework.package for framework in ALL}
 _RENEWALS = {name: renewal for each in ALL for name, renewal in each.renewals.items()}
 _ARRIVALS = {name: arrival for each in ALL for name, arrival in each.arrivals.items()}
+_CONFIGURATIONS = {(each.package, name) for each in ALL for name in each.configurations}
 _LOST_PEER = "|".join(framework.lost_peer for framework in ALL if framework.lost_peer)
 
 _remedied: set[str] = set()
@@ -80,6 +83,10 @@ def reducers(journey: Journey) -> list[Reducer]:
 
 def describes(module_name: str) -> bool:
     return module_name.partition(".")[0] in _PACKAGES
+
+
+def is_configuration(kind: type) -> bool:
+    return (str(kind.__module__).partition(".")[0], kind.__name__) in _CONFIGURATIONS
 
 
 def preparations() -> list[Callable[[], None]]:

@@ -69,6 +69,8 @@ class Framework:
     before_teardown: Callable[[Any], None] | None = None
     # Makes the reducer for one pickle.
     reducer: Callable[[Any, Journey], Reducer] | None = None
+    # The names of its classes that hold only settings, which a pool copies at `submit`.
+    configurations: tuple[str, ...] = ()
     # In the caller: returns what each worker must call before it imports the user's modules.
     preparation: Callable[[Any], Callable[[], None]] | None = None
     # Whether an exception is a verdict on the whole launch, for the caller to raise as it is.

@@ -74,9 +74,13 @@ class Lender:
     def take_back(self, loan: Loan) -> None:
         loan.claim.close() if self.takes_free else self._idle.update(loan.devices)
 
-    def plan(self, loan: Loan, nprocs: int, settings: Settings) -> LaunchPlan:
+    def plan(
+        self, loan: Loan, nprocs: int, settings: Settings, environment: dict[str, str]
+    ) -> LaunchPlan:
         request = planning.Request("spawn", self._name, loan.devices, nprocs, None, settings)
-        plan = request.plan_on(loan.devices, settings.env)
+        plan = request.plan_on(
+            loan.devices, {**dict.fromkeys(os.environ), **environment, **settings.env}
+        )
         for warning in {*plan.warnings} - self._told:
             self._told.add(warning)
             planning.warn(warning)

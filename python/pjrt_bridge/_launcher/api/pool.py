@@ -63,8 +63,8 @@ class DevicePool(concurrent.futures.Executor):
         """Calls `fn(*args, **kwargs)` on one device. The future raises its own exception, or
         `WorkerError` if its process dies.
 
-        Small dicts, lists, sets, namespaces and dataclasses among the arguments are copied now,
-        and all other objects when the trial starts.
+        The environment, and small containers and plain objects among the arguments, are copied
+        now. All other objects are copied when the trial starts.
         """
         spawn.check_call(fn, args)
         given, named = snapshot((args, kwargs))

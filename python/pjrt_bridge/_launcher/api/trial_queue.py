@@ -35,6 +35,7 @@ class QueuedTrial:
     nprocs: int
     future: Future[Any] = dataclasses.field(default_factory=Future)
     number: int = 0
+    environment: dict[str, str] | None = None  # As it was at `add`.
 
 
 class TrialQueue:
@@ -47,6 +48,7 @@ class TrialQueue:
         self._settings = dataclasses.replace(settings, env=lender.env)
         self._pid = os.getpid()
         self._earlier_uncaught = id(getattr(sys, "last_value", None))
+        self._environment: dict[str, str] = {}  # The last trial's, which the next may share.
         self._numbers = itertools.count()
         self._turn = threading.Lock()  # Held by the thread that will take the next trial.
         self._changed = threading.Condition()  # Guards the rest, and the lender.
@@ -75,7 +77,9 @@ class TrialQueue:
                 thread.start()
                 self._threads.append(thread)
                 self._threads_left += 1
-            trial.number = next(self._numbers)
+            if (environment := dict(os.environ)) != self._environment:
+                self._environment = environment
+            trial.number, trial.environment = next(self._numbers), self._environment
             self._waiting.append(trial)
             self._changed.notify_all()
         return trial.future
@@ -189,10 +193,10 @@ class TrialQueue:
             log_dir=settings.log_dir and settings.log_dir / name.replace(" ", "-"),
             tag=lambda rank, _: f"[{name}{f', rank {rank}' * (trial.nprocs > 1)}] ",
         )
-        plan = self._lender.plan(loan, trial.nprocs, settings)
+        plan = self._lender.plan(loan, trial.nprocs, settings, trial.environment or {})
         spawn.check_is_alone("DevicePool", plan.joins, plan.host_count)
         assignment = spawn.assign(trial.fn, trial.args, plan, settings)
-        assignment.is_claimed = True
+        assignment.is_claimed, assignment.environment = True, trial.environment
         attempts = Attempts(assignment)
         with self._changed:
             self._running.add(attempts)

@@ -37,6 +37,7 @@ class Assignment:
     # Brings the rest up to date, once the plan for the free devices has replaced the provisional.
     amend: Callable[["Assignment"], None] | None = None
     is_claimed: bool = False  # Whether a pool has already claimed its devices.
+    environment: dict[str, str] | None = None  # In place of the caller's present one.
 
     def ordinals(self, local_rank: int) -> list[int]:
         """The planned ranks of one process's replicas."""

@@ -57,7 +57,7 @@ class Setup:
                     f"max_restarts works on one host, and this job spans {plan.host_count}.",
                     "Across hosts, start one task on each with `torchrun --max-restarts N`.",
                 )
-            self._environment = dict(os.environ)
+            self._environment = dict(assignment.environment or os.environ)
             variables.apply_changes(self._environment, settings.env)
             self.keep_warm, self._idle_seconds = template_lifetime(settings, self._environment)
             if settings.log_dir:

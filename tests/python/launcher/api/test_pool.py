@@ -1,6 +1,7 @@
 """A pool of devices."""
 
 import argparse
+import collections
 import concurrent.futures
 import dataclasses
 import gc
@@ -16,7 +17,7 @@ import psutil
 import pytest
 
 import pjrt_bridge as pb
-from support.running import DEADLINE, background, is_running, run, wait_until
+from support.running import DEADLINE, background, is_running, needs, run, wait_until
 from support.workers import announce, announced, await_file
 
 
@@ -68,6 +69,38 @@ def test_a_config_that_is_changed_in_a_loop_reaches_each_trial_as_it_was_submitt
         config.rates.clear()
     assert [each.result() for each in futures] == [(n, [n], n, True) for n in range(3)]
     assert last.result() == [[2]]
+
+
+class Plain:
+    pass
+
+
+class Scratch:
+    """Its directory lasts as long as it does, so the pool must hold it and not a copy."""
+
+    def __init__(self, name):
+        os.mkdir(name)
+        self.name = name
+        weakref.finalize(self, os.rmdir, name)
+
+
+@pytest.mark.slow
+@needs("omegaconf")
+def test_so_do_plain_objects_hydras_config_and_the_environment(monkeypatch, tmp_path):
+    from omegaconf import OmegaConf
+
+    def read(plain, ordered, hydras, directory):
+        rates = plain.rate, ordered["rate"], hydras.optimizer.rate, int(os.environ["RATE"])
+        return rates, os.path.isdir(directory.name)
+
+    plain, ordered, hydras = Plain(), collections.OrderedDict(), OmegaConf.create({"optimizer": {}})
+    futures = []
+    with pb.DevicePool() as pool:
+        for rate in range(3):
+            plain.rate = ordered["rate"] = hydras.optimizer.rate = rate
+            monkeypatch.setenv("RATE", str(rate))
+            futures.append(pool.submit(read, plain, ordered, hydras, Scratch(tmp_path / str(rate))))
+    assert [each.result() for each in futures] == [((n,) * 4, True) for n in range(3)]
 
 
 def test_each_trial_sees_only_its_own_devices(host, tmp_path):
