@@ -9,6 +9,7 @@ from typing import Any
 
 from pjrt_bridge import _frameworks
 from pjrt_bridge._launcher.control.output import Output
+from pjrt_bridge._launcher.control.planning import warn
 from pjrt_bridge._launcher.control.setup import absolute_sys_path
 from pjrt_bridge._launcher.system import imports
 from pjrt_bridge._launcher.wire.calls import Surroundings
@@ -25,10 +26,17 @@ class Changes:
         self._specs: dict[str, object] = {}
         self._edits: dict[str, int] = {}
         self._reloads: dict[str, int] = {}
+        self._directory: str | None = _directory()  # The workers', until the user has been told.
         self._lock = threading.RLock()
         self._latest = self._update()
 
     def now(self) -> Surroundings:
+        if self._directory and self._directory != _directory():
+            theirs, self._directory = self._directory, None
+            warn(
+                f"The working directory has changed, but the group's workers started in {theirs}. "
+                "Pass them absolute paths, or call os.chdir in them."
+            )
         is_same = self._seen == self._glance()
         for name, spec in self._specs.items():
             is_same &= getattr(sys.modules.get(name), "__spec__", spec) is spec
@@ -70,6 +78,12 @@ def _is_own(name: str, module: object, path: imports.SearchPath) -> bool:
     file = str(namespace.get("__file__"))
     is_named = getattr(namespace.get("__spec__"), "name", None) == name
     return is_named and file.endswith(".py") and not path.is_installed(file)
+
+
+def _directory() -> str:
+    with contextlib.suppress(OSError):
+        return os.getcwd()
+    return ""
 
 
 def _has_autoreload() -> bool:

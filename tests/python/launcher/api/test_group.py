@@ -397,3 +397,12 @@ def test_a_rank_that_gets_its_own_sigint_is_the_cause(group):
 
     with pytest.raises(pb.WorkerError, match=r"Rank 1 .* raised KeyboardInterrupt"):
         group.run(work)
+
+
+def test_a_call_from_another_directory_is_warned_once(tmp_path, monkeypatch):
+    with pb.Group(1) as group:
+        first = os.getcwd()
+        monkeypatch.chdir(tmp_path)
+        with pytest.warns(RuntimeWarning, match="working directory has changed") as caught:
+            assert [group.run(lambda rank: os.getcwd()) for _ in range(2)] == [[first]] * 2
+    assert len(caught) == 1
