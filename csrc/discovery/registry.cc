@@ -99,7 +99,7 @@ StatusOr<const Accelerator*> AcceleratorRegistry::Find(const std::string& name) 
 StatusOr<const Accelerator*> AcceleratorRegistry::Find(const std::string& name,
                                                        const Host& host) const {
   std::string wanted = internal::CanonicalName(name);
-  if (wanted == "gpu") return GpuOf(host);
+  if (wanted == "gpu") wanted = GpuOf(host)->name();
   const Entry* entry = Newest(wanted, {Origin::kBuiltIn, Origin::kRegistered});
   if (entry != nullptr && entry->origin == Origin::kBuiltIn) {
     PJRT_BRIDGE_ASSIGN_OR_RETURN(const Accelerator* listed, ListedInstead(wanted, host));
@@ -158,12 +158,16 @@ std::vector<std::string> AcceleratorRegistry::Names() const {
 StatusOr<const Accelerator*> AcceleratorRegistry::Detect(
     const Host& host, std::vector<std::string>* passed_over) const {
   for (const char* name : {"tpu", "cuda", "rocm", "xpu"}) {
-    // What has replaced a built-in accelerator is chosen only by name.
-    if (Newest(name, {Origin::kRegistered}) != nullptr) continue;
-    if (auto listed = ListedInstead(name, host); listed.ok() && *listed != nullptr) continue;
-    const Accelerator* accelerator = *Find(name);
+    const Accelerator* accelerator = Newest(name, {Origin::kBuiltIn})->accelerator.get();
     PJRT_BRIDGE_ASSIGN_OR_RETURN(Availability found, accelerator->Probe(host));
     if (found.only_by_name) continue;
+    if (auto named = Find(name, host); named.ok() && *named != accelerator) {
+      if (passed_over != nullptr && found.device_count > 0) {
+        passed_over->push_back(StrCat("your own accelerator has replaced the built-in ", name,
+                                      ", and is used only if you name it."));
+      }
+      continue;
+    }
     if (found.device_count > 0) return accelerator;
     if (passed_over == nullptr || found.chips.empty() || found.hidden_by_choice) continue;
     passed_over->push_back(Trim(StrCat("this host's ", name, " devices cannot be used. ",

@@ -197,6 +197,21 @@ def test_a_bare_plugin_that_is_listed_as_xpu_keeps_that_name(host, setenv, cpu_p
     assert answer(code) == ("CPU", ["cpu"])
 
 
+def test_an_accelerator_that_replaces_it_is_what_gpu_means_and_is_not_left_idle_silently(host):
+    host.intel_max_gpus(1)
+    code = """
+        import pytest
+        class Own(pb.Accelerator):
+            name = "xpu"
+            def probe(self):
+                return pb.Availability(device_count=3)
+        pb.register_accelerator(Own())
+        with pytest.warns(RuntimeWarning, match="only if you name it"):
+            print((pb.device_type(), pb.resolve("gpu").devices))
+    """
+    assert answer(code) == ("CPU", (0, 1, 2))
+
+
 @pytest.mark.slow
 def test_process_group_needs_torch_for_xpu_and_then_asks_for_xccl(host):
     host.intel_max_gpus(2)
