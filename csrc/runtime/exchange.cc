@@ -62,7 +62,9 @@ struct Calls {
   Placement claimed;                         // Constant once `has_claim` is set.
   std::atomic<bool> busy[kMaxDevices] = {};  // Whether each replica is in an exchange.
   std::mutex mutex;
-  std::vector<const Presence*> present;  // Guarded by `mutex`.
+  // Guarded by `mutex`.
+  std::vector<const Presence*> present;
+  std::map<std::weak_ptr<KeyValueStore>, std::shared_ptr<Relays>, std::owner_less<>> relays;
 };
 
 // Marks one of this process's replicas as being in an exchange.
@@ -286,14 +288,12 @@ using internal::ExchangeCall;
 // The relays of `store`, made on first use. A later call drops those of stores that are gone.
 std::shared_ptr<internal::Relays> RelaysOf(const std::shared_ptr<KeyValueStore>& store) {
   if (store == nullptr) return nullptr;
-  static std::mutex mutex;
-  static auto* const known = new std::map<std::weak_ptr<KeyValueStore>,
-                                          std::shared_ptr<internal::Relays>, std::owner_less<>>();
-  std::lock_guard lock(mutex);
-  for (auto entry = known->begin(); entry != known->end();) {
-    entry = entry->first.expired() ? known->erase(entry) : std::next(entry);
+  internal::Calls& calls = internal::Calls::OfThisProcess();
+  std::lock_guard lock(calls.mutex);
+  for (auto entry = calls.relays.begin(); entry != calls.relays.end();) {
+    entry = entry->first.expired() ? calls.relays.erase(entry) : std::next(entry);
   }
-  auto& relays = (*known)[store];
+  auto& relays = calls.relays[store];
   return relays ? relays : relays = internal::MakeRelays();
 }
 
