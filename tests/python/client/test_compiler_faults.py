@@ -71,3 +71,14 @@ def test_flags_that_change_after_init_remove_no_workaround():
         print(client.compile(sys.argv[1])()[0].numpy().tolist())
     """
     assert answer(code, GATHER) == [[6, 2], [12, 8]]
+
+
+def test_a_second_process_gets_the_workaround_from_what_the_first_found(tmp_path):
+    # With this flag the probe finds one fault and not the other, so the two cannot be mixed up.
+    env = {
+        "PJRT_BRIDGE_CACHE_DIR": str(tmp_path),
+        "XLA_FLAGS": "--xla_cpu_enable_fast_min_max=false",
+    }
+    code = "print(pb.init().compile(sys.argv[1])()[0].numpy().tolist())"
+    for name in ("first", "second"):
+        assert answer(code, f"module @{name} {{ {GATHER} }}", env=env) == [[6, 2], [12, 8]]
