@@ -37,20 +37,28 @@ def _transformer(weights: Any, x: Any) -> Any:
     return x + nn.gelu(nn.standardize(x) @ up) @ down
 
 
-# Each kind of layer, and its number of matrices.
-MODELS = {"dense": (_dense, 2), "transformer": (_transformer, 5)}
+def _convolution(weights: Any, x: Any) -> Any:
+    return _jax().nn.relu(_jax().lax.conv(x, weights[0], (1, 1), "SAME"))
+
+
+# Each kind of layer, with the shapes of its weights and of its input.
+MODELS: dict[str, tuple[Callable[[Any, Any], Any], list[tuple[int, ...]], tuple[int, ...]]] = {
+    "convolution": (_convolution, [(32, 32, 3, 3)], (8, 32, 16, 16)),
+    "dense": (_dense, [(WIDTH, WIDTH)] * 2, (TOKENS, WIDTH)),
+    "transformer": (_transformer, [(WIDTH, WIDTH)] * 5, (TOKENS, WIDTH)),
+}
 
 
 def _lowered_gradient(model: str) -> Any:
-    jax, (layer, matrices) = _jax(), MODELS[model]
+    jax, (layer, shapes, input_shape) = _jax(), MODELS[model]
 
     def loss(layers: Any, x: Any) -> Any:
         for weights in layers:
             x = layer(weights, x)
         return (x**2).mean()
 
-    layers = [[np.zeros((WIDTH, WIDTH), np.float32)] * matrices] * LAYERS
-    return jax.jit(jax.grad(loss)).lower(layers, np.zeros((TOKENS, WIDTH), np.float32))
+    layers = [[np.zeros(shape, np.float32) for shape in shapes]] * LAYERS
+    return jax.jit(jax.grad(loss)).lower(layers, np.zeros(input_shape, np.float32))
 
 
 def _jitted_update() -> Any:
