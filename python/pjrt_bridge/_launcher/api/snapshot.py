@@ -7,10 +7,10 @@ would hold a copy of its data for each, so only the small containers around that
 import argparse
 import collections
 import copy
-import copyreg
 import dataclasses
+import functools
 import types
-import weakref
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from pjrt_bridge import _frameworks
@@ -19,34 +19,38 @@ T = TypeVar("T")
 
 _MOST_ITEMS = 256
 _MOST_DEPTH = 10
+_MOST_PARTS = 1000  # Of a plain object. One with more holds data, not settings.
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict)
+_CONTAINERS = (*_DICTS, list, set, tuple)
 # With any of these, a class has a say in how its objects are copied or freed.
-_HOOKS = ("__new__", "__copy__", "__del__", "__reduce__", "__reduce_ex__")
-_STATE_HOOKS = ("__getstate__", "__setstate__", "__getattr__")
+_HOOKS = ("__copy__", "__del__", "__reduce__", "__reduce_ex__")
+_STATE_HOOKS = ("__new__", "__getstate__", "__setstate__", "__getattr__")
+
+
+def _has_none(kind: type, hooks: Iterable[str]) -> bool:
+    return all(getattr(kind, name, None) is getattr(object, name, None) for name in hooks)
+
+
+def _is_record(kind: type) -> bool:
+    is_namespace = kind in (argparse.Namespace, types.SimpleNamespace)
+    return is_namespace or (dataclasses.is_dataclass(kind) and _has_none(kind, _HOOKS))
 
 
 def _is_plain(item: object) -> bool:
-    """Whether it is only a holder of attributes, so that a copy can have no effect."""
-    kind = type(item)
-    hooks = _HOOKS if dataclasses.is_dataclass(kind) else (*_HOOKS, *_STATE_HOOKS)
-    return (
-        all(getattr(kind, name, None) is getattr(object, name, None) for name in hooks)
-        and (hasattr(item, "__dict__") or dataclasses.is_dataclass(kind))
-        and kind not in copyreg.dispatch_table
-        and len(getattr(item, "__dict__", ())) <= _MOST_ITEMS
-        and not weakref.getweakrefcount(item)  # A finaliser may go with the original's life.
-    )
+    return _has_none(type(item), _HOOKS + _STATE_HOOKS) and hasattr(item, "__dict__")
 
 
-def snapshot(value: T) -> T:
-    """Copies small containers, plain objects and libraries' settings. Other objects are shared."""
+def snapshot(value: T, with_plain_objects: bool = False) -> T:
+    """Copies small containers, namespaces, dataclasses and libraries' configurations. Other objects
+    are shared.
+    """
     copies: dict[int, Any] = {}  # By the original's id, so that one object stays one.
 
     def visit(item: Any, depth: int) -> Any:
         kind = type(item)
         if id(item) in copies or depth > _MOST_DEPTH:
             return copies.get(id(item), item)
-        if kind in (*_DICTS, list, set, tuple) and len(item) <= _MOST_ITEMS:
+        if kind in _CONTAINERS and len(item) <= _MOST_ITEMS:
             if kind is tuple:
                 return tuple(visit(each, depth + 1) for each in item)
             made = copies[id(item)] = copy.copy(item)
@@ -55,11 +59,8 @@ def snapshot(value: T) -> T:
             elif kind is list:
                 made[:] = [visit(each, depth + 1) for each in made]
             return made
-        if kind in (argparse.Namespace, types.SimpleNamespace) or _is_plain(item):
-            try:
-                made = copies[id(item)] = copy.copy(item)
-            except TypeError:  # It holds state in C. Pickling will say so, in the trial's future.
-                return item
+        if _is_record(kind) or (with_plain_objects and _is_plain(item)):
+            made = copies[id(item)] = copy.copy(item)
             fields = getattr(made, "__dict__", {})
             fields.update({name: visit(each, depth + 1) for name, each in fields.items()})
             return made
@@ -69,3 +70,44 @@ def snapshot(value: T) -> T:
 
     result: T = visit(value, 0)
     return result
+
+
+def _parts_of(root: object) -> list[object] | None:
+    """All that it holds, in order. None if that is much, or could call back into it."""
+    parts: list[object] = []
+    pending = [root]
+    while pending and len(parts) < _MOST_PARTS:
+        item: Any = pending.pop()
+        if isinstance(item, (types.MethodType, functools.partial)):
+            return None
+        parts.append(item)
+        if type(item) in _CONTAINERS and len(item) <= _MOST_ITEMS:
+            pending += [*item, *item.values()] if type(item) in _DICTS else item
+        elif _is_record(type(item)) or _is_plain(item):
+            pending.append(getattr(item, "__dict__", None))
+    return None if pending else parts
+
+
+class PlainArguments:
+    """The arguments that are small objects of plain classes, with a copy of each.
+
+    Such an object is equal only to itself, and another argument may hold it too. So its copy is
+    used only if the caller has changed it since.
+    """
+
+    __slots__ = ("_kept",)
+
+    def __init__(self, arguments: Iterable[object]) -> None:
+        self._kept = tuple(
+            (parts, snapshot(each, with_plain_objects=True))
+            for each in arguments
+            if _is_plain(each) and not _is_record(type(each)) and (parts := _parts_of(each))
+        )
+
+    def changed(self) -> dict[int, object]:
+        """By the id of each that has changed, its copy."""
+        return {
+            id(parts[0]): earlier
+            for parts, earlier in self._kept
+            if [*map(id, parts)] != [*map(id, _parts_of(parts[0]) or ())]
+        }

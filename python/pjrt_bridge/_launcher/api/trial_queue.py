@@ -17,11 +17,14 @@ from pjrt_bridge._errors import FailedPreconditionError, WorkerError
 from pjrt_bridge._launcher.api import spawn
 from pjrt_bridge._launcher.api.attempts import Attempts
 from pjrt_bridge._launcher.api.lending import Lender, Loan
+from pjrt_bridge._launcher.api.snapshot import PlainArguments
 from pjrt_bridge._launcher.control import claims
+from pjrt_bridge._launcher.control.planning import Assignment
 from pjrt_bridge._launcher.control.requests import Stop
 from pjrt_bridge._launcher.control.settings import Settings
 from pjrt_bridge._launcher.control.writer import say
 from pjrt_bridge._launcher.wire.trial import Trial
+from pjrt_bridge._values import LaunchPlan
 
 _LONGEST_WAIT = 0.1  # The main thread runs signal handlers only between waits.
 
@@ -36,6 +39,27 @@ class QueuedTrial:
     future: Future[Any] = dataclasses.field(default_factory=Future)
     number: int = 0
     environment: dict[str, str] | None = None  # As it was at `add`.
+    _plain: PlainArguments = dataclasses.field(init=False)
+
+    def __post_init__(self) -> None:
+        named = self.fn.kwargs.values() if type(self.fn) is Trial else ()
+        self._plain = PlainArguments([*self.args, *named])
+
+    def assign(self, plan: LaunchPlan, settings: Settings) -> Assignment:
+        """Pickles the call as it was submitted."""
+        fn, args = self.fn, self.args
+        replaced: dict[int, object] = {}
+        while True:
+            assignment = spawn.assign(fn, args, plan, settings)
+            # Only afterwards, since the caller may change an argument at any time.
+            if (changed := self._plain.changed()).keys() <= replaced.keys():
+                return assignment
+            assert assignment.call
+            assignment.call.close()
+            replaced |= changed
+            args = [replaced.get(id(each), each) for each in args]
+            if type(fn) is Trial:
+                fn = Trial(fn.fn, {k: replaced.get(id(v), v) for k, v in fn.kwargs.items()})
 
 
 class TrialQueue:
@@ -195,7 +219,7 @@ class TrialQueue:
         )
         plan = self._lender.plan(loan, trial.nprocs, settings, trial.environment or {})
         spawn.check_is_alone("DevicePool", plan.joins, plan.host_count)
-        assignment = spawn.assign(trial.fn, trial.args, plan, settings)
+        assignment = trial.assign(plan, settings)
         assignment.is_claimed, assignment.environment = True, trial.environment
         attempts = Attempts(assignment)
         with self._changed:

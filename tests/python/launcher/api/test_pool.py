@@ -89,7 +89,7 @@ class Scratch:
 def test_so_do_plain_objects_hydras_config_and_the_environment(monkeypatch, tmp_path):
     from omegaconf import OmegaConf
 
-    def read(plain, ordered, hydras, directory):
+    def read(ordered, hydras, directory, plain):
         rates = plain.rate, ordered["rate"], hydras.optimizer.rate, int(os.environ["RATE"])
         return rates, os.path.isdir(directory.name)
 
@@ -99,8 +99,17 @@ def test_so_do_plain_objects_hydras_config_and_the_environment(monkeypatch, tmp_
         for rate in range(3):
             plain.rate = ordered["rate"] = hydras.optimizer.rate = rate
             monkeypatch.setenv("RATE", str(rate))
-            futures.append(pool.submit(read, plain, ordered, hydras, Scratch(tmp_path / str(rate))))
+            futures.append(
+                pool.submit(read, ordered, hydras, Scratch(tmp_path / str(rate)), plain=plain)
+            )
     assert [each.result() for each in futures] == [((n,) * 4, True) for n in range(3)]
+
+
+def test_a_plain_object_that_is_left_unchanged_stays_one_object():
+    nodes = [Plain() for _ in range(300)]
+    with pb.DevicePool() as pool:
+        found = pool.submit(list.index, nodes, nodes[7])
+    assert found.result() == 7
 
 
 def test_each_trial_sees_only_its_own_devices(host, tmp_path):
