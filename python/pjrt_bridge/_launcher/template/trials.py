@@ -26,7 +26,7 @@ def run(trials: list[Callable[[Report], None]], is_unwanted: Callable[[], bool])
     started = []
     for trial in trials:
         ours, theirs = Channel.pair()
-        (scratch := directory.choose()).mkdir(mode=0o700)  # Here, since the trial may be killed.
+        scratch = _make_scratch()  # Here, since the trial may be killed.
         pid = processes.fork(functools.partial(_run_one, trial, theirs.send, template, scratch))
         theirs.close()
         started.append((pid, ours, scratch))
@@ -44,6 +44,15 @@ def run(trials: list[Callable[[Report], None]], is_unwanted: Callable[[], bool])
         os.waitpid(pid, 0)
         shutil.rmtree(scratch, ignore_errors=True)
     return outcomes
+
+
+def _make_scratch() -> Path:
+    cached = tempfile.tempdir
+    try:
+        (scratch := directory.choose()).mkdir(mode=0o700)
+        return scratch
+    finally:
+        tempfile.tempdir = cached  # Workers would inherit it, whatever their own TMPDIR.
 
 
 def _run_one(trial: Callable[[Report], None], send: Report, template: int, scratch: Path) -> None:

@@ -13,6 +13,7 @@ def test_a_trial_that_dies_leaves_no_directory():
             report(tempfile.mkdtemp())
             os.kill(os.getpid(), 9)
         [[made]] = trials.run([crash], lambda: False)
+        assert tempfile.tempdir is None, 'workers would inherit it'
         print((made.startswith(os.environ["TMPDIR"]), os.listdir(os.environ["TMPDIR"])))
     """
     with tempfile.TemporaryDirectory() as temp:
