@@ -23,6 +23,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 _SECONDS_TO_TIDY = 0.5
 # torch's shared-memory manager waits 2 s for another client before it cleans up.
 _SECONDS_FOR_HELPERS = 5
+_IDLE_SERVERS = ("from multiprocessing.forkserver ", "from multiprocessing.resource_tracker ")
 
 
 def fork(child: Callable[[], object]) -> int:
@@ -129,6 +130,15 @@ def _is_helper(pid: int) -> bool:
     return proc.program_name(pid) in _frameworks.HELPERS
 
 
+def _name_of(pid: int) -> str:
+    """With its script, if it has one. Empty for multiprocessing's own servers, which only idle."""
+    words = proc.title(pid)
+    if any(word.startswith(_IDLE_SERVERS) for word in words):
+        return ""
+    scripts = [os.path.basename(word) for word in words if word.endswith((".py", ".sh"))]
+    return " ".join([proc.program_name(pid), *scripts[:1]]).strip()
+
+
 def end_descendants(spared: Collection[int] = (), patience: float = 0) -> set[str]:
     """Ends and reaps all but the `spared` children's families. Needs `adopt_orphans()`.
 
@@ -141,7 +151,7 @@ def end_descendants(spared: Collection[int] = (), patience: float = 0) -> set[st
     while _has_children() and (pids := proc.descendants(spared)):
         waited = time.monotonic() - started - patience
         due = [pid for pid in pids if waited >= _SECONDS_FOR_HELPERS * _is_helper(pid)]
-        names = {pid: proc.program_name(pid) for pid in due if pid not in warned}
+        names = {pid: _name_of(pid) for pid in due if pid not in warned}
         send_signal(names, signal.SIGTERM)  # Parents first, or a shell would run its next command.
         warned |= names
         if waited >= _SECONDS_TO_TIDY and not send_signal(due, signal.SIGKILL) and due == pids:
