@@ -35,7 +35,7 @@ def _is_alone(trainer: Any) -> bool:
     if environment is None:  # A single device, which is the default on the CPU.
         return True
     if environment.creates_processes_externally:
-        return bool(environment.world_size() == 1)
+        return bool(environment.world_size() < native.process_count())
     # It will start workers of its own, which is right only for a host's one task.
     return native.local_process_count() > 1
 
