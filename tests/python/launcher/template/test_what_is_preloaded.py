@@ -140,7 +140,11 @@ def test_an_unsafe_library_that_is_named_costs_only_its_own_import(host, site, c
         preloaded = pb.spawn(lambda rank: [look(name)[0] for name in modules], preload=modules)
         assert preloaded == [[True, False, True]]
     assert [site.import_count(name) for name in modules] == [2, 3, 1]
-    assert [reason in record.getMessage() for record in caplog.records] == [True]
+    explanation, *others = caplog.messages
+    assert reason in explanation
+    # Each launch's worker imports the library too, and so leaves that process itself.
+    leftovers = 2 * (reason == "a process was left")
+    assert ["left running: sleep" in message for message in others] == [True] * leftovers
 
 
 def test_an_unsafe_one_on_the_list_is_left_with_all_that_follow_it(site, caplog):
